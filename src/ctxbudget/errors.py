@@ -1,0 +1,32 @@
+"""The errors that callers handle, under one base class."""
+
+
+class CtxBudgetError(Exception):
+    """Base of every error that ctxbudget raises on purpose."""
+
+
+class ConfigError(CtxBudgetError):
+    """A setting is unknown, invalid or missing. The message names it."""
+
+
+class InputError(CtxBudgetError):
+    """A request, response or file cannot be read, or is past a stated limit."""
+
+
+class StoreError(CtxBudgetError):
+    """The store cannot be opened, read or written."""
+
+
+class CannotFit(CtxBudgetError):
+    """What cannot be cut from a request is larger than the window."""
+
+    def __init__(self, window: int, fixed: int, facts: int, newest: int) -> None:
+        super().__init__(window, fixed, facts, newest)
+        self.window, self.fixed, self.facts, self.newest = window, fixed, facts, newest
+        self.needed = fixed + facts + newest
+
+    def __str__(self) -> str:
+        return (
+            f"the request needs at least {self.needed:,} tokens and the window is {self.window:,}: "
+            f"system prompt and tools {self.fixed:,}, facts {self.facts:,}, newest turn {self.newest:,}"
+        )

@@ -1,0 +1,132 @@
+"""The neutral, read-only view of a request and of its reply.
+
+A view holds what the model is shown and nothing of how it was spelled: text given as a string or as one block yields
+equal items. Nothing is ever converted back from it; edits are applied to the original objects.
+
+These are msgspec structs because every turn builds some, and they are several times cheaper than frozen data classes.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Role = Literal["system", "user", "assistant", "tool"]
+Kind = Literal["text", "call", "result", "reasoning", "image", "file", "audio", "document", "compaction", "other"]
+
+
+class Media(Struct, frozen=True):
+    """An image, file or recording as the request carries it. Nothing is decoded until it is priced."""
+
+    data: str = ""  # base64, with no "data:" prefix; empty when the request only refers to it
+    reference: str = ""  # a URL or file id, never fetched
+    mime: str = ""
+    detail: str = ""  # the resolution asked for, in the provider's own word
+
+
+class Part(Struct, frozen=True):
+    """One block of a message.
+
+    | kind               | text                                 | other fields                                      |
+    |--------------------|--------------------------------------|---------------------------------------------------|
+    | text               | the text                             |                                                   |
+    | call               | its arguments, as sent or as JSON    | name, id                                          |
+    | result             | all its text, joined by newlines     | id, name if given, failed, nested (the non-text)  |
+    | reasoning          | what is visible of it                | opaque (signature or encrypted content)           |
+    | image, file, audio |                                      | media, name; video is audio                       |
+    | document           | a text document or a search result   | name (its title)                                  |
+    | compaction         | the provider's own summary, if shown | opaque                                            |
+    | other              | the block's JSON                     | name (its type)                                   |
+
+    A signature that rides on a call or a text is a reasoning part of its own, just before that part.
+    """
+
+    kind: Kind
+    text: str = ""
+    name: str = ""
+    id: str = ""
+    failed: bool = False
+    opaque: str = ""
+    media: Media | None = None
+    nested: tuple["Part", ...] = ()
+
+
+class Item(Struct, frozen=True):
+    """One entry of the request's message list. One that holds results has the role "tool", whatever the wire says."""
+
+    role: Role
+    parts: tuple[Part, ...]
+    name: str = ""  # the speaker's name, where one is given
+    linked: bool = False  # the provider may tie this item to a reasoning item further back
+    resets: bool = False  # it holds a server-side compaction, and the provider ignores every earlier item
+    cache: Any = None  # the cache marker that it carries; not part of its identity
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if part.kind == "text")
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] | None = None  # a JSON Schema
+    strict: bool = False
+    builtin: bool = False  # defined by the provider, so its definition does not show what it costs
+    deferred: bool = False  # not in the prompt until it is searched for
+    raw: Any = None  # the definition as sent, less any cache marker
+
+
+class Header(Struct, frozen=True):
+    """All of a request that is not its history."""
+
+    model: str = ""
+    system: tuple[Item, ...] = ()  # a top-level system prompt, then the leading system and developer messages
+    tools: tuple[Tool, ...] = ()
+    tool_choice: str = "auto"  # auto, none, required, or "tool:" and a name
+    response_schema: Mapping[str, Any] | None = None  # {"schema": ...}, with name, description and strict if given
+    thinking: str = ""  # enabled (manual), adaptive or disabled; empty when the request does not say
+    effort: str = ""
+    settings: Mapping[str, Any] = {}  # any other fields that alter the prompt, under their wire names
+    partial: bool = False  # earlier history lives on the server
+    demands_thinking: bool = False  # a pending tool turn is refused without its thinking
+
+
+class Usage(Struct, frozen=True):
+    """Billed tokens in four disjoint classes."""
+
+    input: int = 0  # neither read from the cache nor written to it
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    cache_write_1h: int = 0  # the part of cache_write that is kept for an hour
+    reasoning: int = 0  # the part of output that is reasoning
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
+
+
+class Reply(Struct, frozen=True):
+    """What a response says, plain or streamed."""
+
+    usage: Usage | None = None  # everything billed, server-side iterations included
+    context: int = 0  # the input of this request as the provider counted it; 0 when it does not say
+    model: str = ""
+    id: str = ""
+    text: str = ""
+    finished: bool = False  # it ended by itself: not cut short, refused, interrupted or calling a tool
+    opaque: tuple[str, ...] = ()  # its reasoning's signatures, as `Part.opaque` will show them when sent back
+    error: Any = None  # the error body, if it failed, even within a stream
+
+
+class Refusal(Struct, frozen=True):
+    """A provider's error that a rewritten request can get past."""
+
+    kind: Literal["overflow", "signature"]
+    limit: int | None = None  # these three as the error states them
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    counts_output: bool = False  # reserved output was counted against the limit

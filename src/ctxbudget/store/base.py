@@ -1,0 +1,68 @@
+"""What the engine asks of a store: versioned entries that are written together or not at all, and a usage ledger.
+
+A store never looks inside an entry.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple, Protocol
+
+from msgspec import Struct
+
+from ctxbudget.formats.view import Usage
+
+FACTS = "facts"  # the key of a conversation's facts, which a bounded store gives up last
+
+
+class Scope(NamedTuple):
+    """Whose state it is. Nothing is ever read across scopes."""
+
+    tenant: str = ""  # a digest of upstream and credential; empty for the library's own use
+    name: str = ""  # the conversation's name; unnamed conversations share the empty one, keyed by history
+
+
+class LedgerRow(Struct, frozen=True):
+    """One billed request. It holds no content."""
+
+    time: float  # seconds since the epoch
+    thread: str  # tells unnamed conversations apart
+    provider: str | None
+    model: str
+    usage: Usage
+    summary: bool = False  # a summary that ctxbudget asked for
+    reported: int = 0  # the provider's count of the input; 0 if it gave none
+    predicted: int = 0  # the meter's, before it saw that; the four parts below add up to it
+    baseline: str = "estimate"
+    fixed: int = 0
+    retrieved: int = 0
+    conversation: int = 0
+    tool_results: int = 0
+    window: int | None = None
+    compacted: bool = False
+
+
+class Store(Protocol):
+    """Safe to share between threads. Every failure is a StoreError."""
+
+    def version(self, scope: Scope) -> int:
+        """A number that is new after every commit to the scope and after its deletion; 0 if it holds nothing."""
+
+    def get(self, scope: Scope, keys: Sequence[str]) -> dict[str, bytes]:
+        """The entries that exist among `keys`, of which there may be 100,000."""
+
+    def commit(self, scope: Scope, entries: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
+        """Write all `entries` if each key of `expect` still holds that value (None: is absent); else none of them."""
+
+    def log(self, scope: Scope, row: LedgerRow) -> None:
+        """Add to the ledger. This counts as activity, and leaves the version as it is."""
+
+    def ledger(self, scope: Scope | None = None) -> Iterator[tuple[Scope, LedgerRow]]:
+        """One scope's rows, or all, oldest first."""
+
+    def delete(self, name: str, tenant: str | None = None) -> int:
+        """Remove a named conversation, of one tenant or of all, with its ledger. Returns how many there were."""
+
+    def delete_before(self, time: datetime) -> int:
+        """Remove named conversations idle since `time`, and older unnamed entries and rows. Returns how many entries."""
+
+    def close(self) -> None: ...
