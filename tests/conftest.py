@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of recordings from other projects."""
+    if not (folder := os.environ.get("CTXBUDGET_DATA")):
+        pytest.skip("CTXBUDGET_DATA is not set")
+    return Path(folder).resolve()
