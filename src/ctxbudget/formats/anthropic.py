@@ -1,0 +1,284 @@
+"""Anthropic Messages.
+
+A tool that the server runs has its call and its result inside one assistant message, so both are parts of kind "other".
+Changing the tool choice or the thinking settings loses the cached messages, so a summary request keeps them if it can.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ctxbudget.errors import InputError
+from ctxbudget.formats.base import Format, thinking_budget
+from ctxbudget.formats.fields import (
+    CACHE_KEYS,
+    as_object,
+    as_text,
+    blocks,
+    cache_marker,
+    child,
+    children,
+    given,
+    number,
+    result,
+    string,
+    unknown,
+    with_text,
+    without,
+)
+from ctxbudget.formats.view import Header, Item, Media, Part, Reply, Role, Tool, Usage
+from ctxbudget.jsonio import Json
+
+_ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+_THINKING = ("thinking", "redacted_thinking")
+_SETTINGS = ("mcp_servers", "context_management", "speed")
+_NOT_IN_SUMMARY = ("stop_sequences", "output_format", "compaction", "prefill", "resumption", "fallback_credit_token")
+_MAX_MARKERS = 4
+
+
+class Anthropic(Format):
+    name = "anthropic"
+    history_key = "messages"
+    header_keys = (
+        *("model", "system", "tools", "tool_choice", "thinking", "output_config", "output_format", "thread"),
+        *_SETTINGS,
+    )
+
+    def header(self, request: Json, leading: list[Json]) -> Header:
+        choice, config = child(as_object(request, "a request"), "tool_choice"), child(request, "output_config")
+        thinking = string(child(request, "thinking"), "type")
+        output = child(config, "format") or child(request, "output_format")
+        prompt = [{"role": "system", "content": request["system"]}] if request.get("system") else []
+        chosen = string(choice, "type") or "auto"
+        return Header(
+            model=string(request, "model"),
+            system=tuple(map(self.item, prompt + leading)),
+            tools=tuple(map(_tool, children(request, "tools"))),
+            tool_choice={"any": "required", "tool": f"tool:{string(choice, 'name')}"}.get(chosen, chosen),
+            response_schema={"schema": child(output, "schema")} if output else None,
+            thinking="disabled" if thinking == "between_tools" else thinking,
+            effort=string(config, "effort"),
+            settings=given(request, _SETTINGS)
+            | given(choice, ("disable_parallel_tool_use",))
+            | given(config, ("task_budget",)),
+            partial=child(request, "thread").get("type") == "continue",
+            demands_thinking=thinking == "enabled",
+        )
+
+    def item(self, message: Json) -> Item:
+        named = string(as_object(message, "a message"), "role")
+        if (role := _ROLES.get(named)) is None:
+            raise InputError(f"a message's 'role' must be one of {', '.join(_ROLES)}, not {named[:40]!r}")
+        content = blocks(message, "content")
+        parts = tuple(map(_part, content))
+        resets = False
+        for part in parts:
+            if part.kind == "result":
+                role = "tool"
+            elif part.kind == "compaction" and part.text:  # without content, the compaction failed
+                resets = True
+        return Item(role, parts, resets=resets, cache=cache_marker(_markable(content)))
+
+    def user_message(self, text: str, cache: Any = None) -> Json:
+        return {"role": "user", "content": [{"type": "text", "text": text, **(cache or {})}]}
+
+    def with_result(self, message: Json, part: int, text: str, *, keep_media: bool) -> Json:
+        self._expect_result(message, part)
+        content = list(message["content"])
+        content[part] = with_text(content[part], "content", text, keep_media, _inner_part)
+        return {**message, "content": content}
+
+    def without_reasoning(self, message: Json) -> Json | None:
+        content = blocks(as_object(message, "a message"), "content")
+        kept = [block for block in content if block.get("type") not in _THINKING]
+        if len(kept) == len(content):
+            return message
+        return {**message, "content": kept} if kept else None
+
+    def output_limit(self, request: Json) -> int | None:
+        return number(as_object(request, "a request"), "max_tokens") or None
+
+    def with_output_limit(self, request: Json, tokens: int) -> Json:
+        limit, thinking = self.output_limit(request), child(request, "thinking")
+        budget = number(thinking, "budget_tokens")
+        # A budget that was already past the limit spans a whole turn of interleaved thinking, and stays valid.
+        if budget < tokens or (limit and budget >= limit):
+            return {**request, "max_tokens": tokens}
+        smaller = thinking_budget(tokens)
+        thinking = {**thinking, "budget_tokens": smaller} if smaller else {"type": "disabled"}
+        return {**request, "max_tokens": tokens, "thinking": thinking}
+
+    def summary_request(self, request: Json, messages: list[Any], max_tokens: int, model: str | None) -> Json:
+        forced = child(as_object(request, "a request"), "tool_choice").get("type") in ("any", "tool")
+        dropped = (*_NOT_IN_SUMMARY, "thread", *(["tool_choice"] if forced else []))
+        tuned = ("thinking", "output_config", "context_management", "speed", "fallbacks")
+        summary = self._redirected(request, messages, model, dropped, tuned)
+        management = child(summary, "context_management")
+        edits = [edit for edit in children(management, "edits") if not string(edit, "type").startswith("compact")]
+        config = without(child(summary, "output_config"), ("format",))
+        summary = without(summary, ("context_management", "output_config"))
+        if edits:
+            summary["context_management"] = {**management, "edits": edits}
+        if config:
+            summary["output_config"] = config
+        if summary["messages"] is messages and not forced:
+            summary["messages"] = _marked(request, messages)
+        return self.with_output_limit(summary, max_tokens)
+
+    def blank_request(self, model: str) -> Json:
+        return {**super().blank_request(model), "max_tokens": 4096}
+
+    def tool_definition(self, name: str, description: str, parameters: Json) -> Json:
+        return {"name": name, "description": description, "input_schema": parameters}
+
+    def endpoint(self, base_url: str, model: str, key: str | None) -> tuple[str, dict[str, str]]:
+        headers = {"anthropic-version": "2023-06-01", **({"x-api-key": key} if key else {})}
+        return f"{base_url.rstrip('/').removesuffix('/v1')}/v1/messages", headers
+
+    def reply(self, body: Json) -> Reply:
+        error = body if as_object(body, "a response").get("error") else None
+        return _reply(body, blocks(body, "content"), child(body, "usage"), error)
+
+    def streamed_reply(self, events: Iterable[Json]) -> Reply:
+        message: Json = {}
+        counts: Json = {}
+        pieces: list[Json] = []
+        error = None
+        for event in events:
+            kind = as_object(event, "a stream event").get("type")
+            if kind == "message_start":
+                message = child(event, "message")
+                counts, pieces = child(message, "usage"), list(blocks(message, "content"))
+            elif kind == "content_block_start":
+                pieces.append(child(event, "content_block"))
+            elif kind == "content_block_delta":
+                delta = child(event, "delta")
+                if delta.get("type") in ("text_delta", "signature_delta"):
+                    pieces.append({**delta, "type": "text" if delta["type"] == "text_delta" else "thinking"})
+            elif kind == "message_delta":
+                message = {**message, "stop_reason": child(event, "delta").get("stop_reason")}
+                # Counts are cumulative, and a zero or null one has not changed.
+                counts = counts | {key: value for key, value in child(event, "usage").items() if value}
+            elif event.get("error"):
+                error = event
+        return _reply(message, pieces, counts, error)
+
+
+def _tool(definition: Json) -> Tool:
+    return Tool(
+        name=string(definition, "name") or string(definition, "mcp_server_name") or string(definition, "type"),
+        description=string(definition, "description"),
+        parameters=None if definition.get("input_schema") is None else child(definition, "input_schema"),
+        strict=bool(definition.get("strict")),
+        builtin=string(definition, "type") not in ("", "custom"),
+        deferred=bool(definition.get("defer_loading")),
+        raw=without(definition, CACHE_KEYS),
+    )
+
+
+def _part(block: Json) -> Part:
+    kind = block.get("type")
+    if kind == "tool_use":
+        return Part("call", as_text(block.get("input")), string(block, "name"), string(block, "id"))
+    if kind == "tool_result":
+        id, failed, content = string(block, "tool_use_id"), bool(block.get("is_error")), block.get("content")
+        if isinstance(content, str):
+            return Part("result", content, "", id, failed)
+        return result(map(_inner_part, children(block, "content")), id, "", failed)
+    if kind == "thinking":
+        return Part("reasoning", string(block, "thinking"), opaque=string(block, "signature"))
+    if kind == "redacted_thinking":
+        return Part("reasoning", opaque=string(block, "data"))
+    if kind == "compaction":
+        opaque = string(block, "encrypted_content") or string(block, "signature")
+        return Part("compaction", string(block, "content"), opaque=opaque)
+    return _inner_part(block)
+
+
+def _inner_part(block: Json) -> Part:
+    """A block that may stand in a message or in a tool result."""
+    kind = block.get("type")
+    if kind == "text":
+        return Part("text", string(block, "text"))
+    if kind == "search_result":
+        return Part("document", _joined(block), string(block, "title"))
+    if kind not in ("image", "document"):
+        return unknown(block)
+    source, title = child(block, "source"), string(block, "title")
+    if source.get("type") in ("text", "content"):
+        text = string(source, "data") or _joined(source)
+        return Part("document", "\n".join(filter(None, (string(block, "context"), text))), title)
+    media = Media(
+        string(source, "data"), string(source, "url") or string(source, "file_id"), string(source, "media_type")
+    )
+    return Part("image" if kind == "image" else "file", name=title, media=media)
+
+
+def _joined(owner: Json) -> str:
+    return "\n".join(string(block, "text") for block in blocks(owner, "content") if block.get("type") == "text")
+
+
+def _markable(content: list[Json]) -> list[Json]:
+    """These blocks and the blocks within their results, in order."""
+    found = []
+    for block in content:
+        if block.get("type") == "tool_result" and isinstance(block.get("content"), list):
+            found += children(block, "content")
+        found.append(block)
+    return found
+
+
+def _marked(request: Json, messages: list[Any]) -> list[Any]:
+    """`messages` with a cache marker before the last one, if the conversation marks its history.
+
+    The cache is only searched just behind a marker, and clients move theirs to the newest message, past the range.
+    """
+
+    def markers(history: list[Any]) -> int:
+        content = [block for message in history for block in blocks(as_object(message, "a message"), "content")]
+        return sum(block.get("cache_control") is not None for block in _markable(content))
+
+    if request.get("cache_control") or len(messages) < 2 or markers(messages[-2:]):
+        return messages
+    fixed = markers([{"content": request.get("system")}, {"content": request.get("tools")}])
+    if not markers(children(request, "messages")) or fixed + markers(messages) >= _MAX_MARKERS:
+        return messages
+    content = blocks(messages[-2], "content")
+    if not content or content[-1].get("type") in _THINKING:
+        return messages
+    last = {**content[-1], "cache_control": {"type": "ephemeral"}}
+    return [*messages[:-2], {**messages[-2], "content": [*content[:-1], last]}, messages[-1]]
+
+
+def _usage(counts: Json) -> Usage:
+    write, output = number(counts, "cache_creation_input_tokens"), number(counts, "output_tokens")
+    return Usage(
+        input=number(counts, "input_tokens"),
+        cache_read=number(counts, "cache_read_input_tokens"),
+        cache_write=write,
+        output=output,
+        cache_write_1h=min(number(child(counts, "cache_creation"), "ephemeral_1h_input_tokens"), write),
+        reasoning=min(number(child(counts, "output_tokens_details"), "thinking_tokens"), output),
+    )
+
+
+def _reply(message: Json, content: list[Json], counts: Json, error: Json | None) -> Reply:
+    usage, steps = _usage(counts), children(counts, "iterations")
+    # The totals add up every pass of a server-side loop, and only the first pass read the request as it was sent.
+    if steps:
+        context = _usage(steps[0]).prompt
+    else:
+        context = (
+            0 if any(block.get("type") in ("server_tool_use", "mcp_tool_use") for block in content) else usage.prompt
+        )
+    unlisted = (_usage(step) for step in steps if step.get("type") in ("compaction", "advisor_message"))
+    parts = [_part(block) for block in content if block.get("type") in ("text", *_THINKING)]
+    return Reply(
+        usage=sum(unlisted, usage) if counts else None,
+        context=context,
+        model=string(message, "model"),
+        id=string(message, "id"),
+        text="".join(part.text for part in parts if part.kind == "text"),
+        finished=error is None and message.get("stop_reason") in ("end_turn", "stop_sequence"),
+        opaque=tuple(part.opaque for part in parts if part.opaque),
+        error=error,
+    )

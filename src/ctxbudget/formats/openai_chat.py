@@ -1,0 +1,210 @@
+"""OpenAI Chat Completions, and the many hosts that copy it.
+
+Unsigned reasoning is never removed, because DeepSeek refuses a tool conversation without it. Signed reasoning comes in
+three spellings: OpenRouter's `reasoning_details`, LiteLLM's `thinking_blocks`, and Google's `extra_content` on a call.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ctxbudget.formats import openai_common as common
+from ctxbudget.formats.base import Format, thinking_budget
+from ctxbudget.formats.fields import (
+    as_object,
+    as_text,
+    cache_marker,
+    child,
+    children,
+    given,
+    number,
+    result,
+    string,
+    with_text,
+    without,
+)
+from ctxbudget.formats.view import Header, Item, Media, Part, Reply
+from ctxbudget.jsonio import Json
+
+_SETTINGS = ("parallel_tool_calls", "verbosity", "web_search_options", "chat_template_kwargs", "documents")
+_THINKING = ("thinking", "reasoning", "reasoning_effort")
+_SIGNED = ("reasoning_details", "thinking_blocks")
+_LIMITS = ("max_completion_tokens", "max_tokens")
+_NOT_IN_SUMMARY = (
+    *("response_format", "stop", "n", "prediction", "audio", "modalities", "logprobs", "top_logprobs", "logit_bias"),
+    *("grammar", "json_schema", "guided_json", "guided_regex", "guided_choice", "structured_outputs"),
+    *("context_management", "web_search_options"),
+)
+_OPENAI_MODEL = re.compile(r"(?:^|[/:])(?:gpt-(?!oss)|chatgpt|o\d|codex)")  # these refuse or deprecate max_tokens
+
+
+class OpenAIChat(Format):
+    name = "openai-chat"
+    history_key = "messages"
+    header_keys = (
+        *("model", "tools", "functions", "tool_choice", "function_call", "response_format", "extra_body"),
+        *_THINKING,
+        *_SETTINGS,
+    )
+
+    def header(self, request: Json, leading: list[Json]) -> Header:
+        request = {**as_object(request, "a request"), **child(request, "extra_body")}
+        response_format, reasoning = child(request, "response_format"), child(request, "reasoning")
+        settings = given(request, _SETTINGS)
+        if response_format.get("type") == "json_object":
+            settings["response_format"] = response_format
+        return Header(
+            model=string(request, "model"),
+            system=tuple(map(self.item, leading)),
+            tools=tuple(map(common.tool, children(request, "tools") + children(request, "functions"))),
+            tool_choice=common.tool_choice(request.get("tool_choice") or request.get("function_call")),
+            response_schema=common.response_schema(response_format),
+            thinking=string(child(request, "thinking"), "type") or _switch(reasoning),
+            effort=string(request, "reasoning_effort") or string(reasoning, "effort"),
+            settings=settings,
+        )
+
+    def item(self, message: Json) -> Item:
+        role = common.role_of(as_object(message, "a message"))
+        content = message.get("content")
+        name = string(message, "name")
+        cache = cache_marker([*children(message, "content"), message] if isinstance(content, list) else (message,))
+        if role == "tool":
+            id = string(message, "tool_call_id")
+            if isinstance(content, list | tuple):
+                return Item(role, (result(common.content_parts(message, "content"), id, name),), cache=cache)
+            return Item(role, (Part("result", as_text(content), name, id),), cache=cache)
+        parts = _assistant_parts(message) if role == "assistant" else common.content_parts(message, "content")
+        return Item(role, tuple(parts), name, cache=cache)
+
+    def user_message(self, text: str, cache: Any = None) -> Json:
+        return common.user_content(text, cache, "text")
+
+    def with_result(self, message: Json, part: int, text: str, *, keep_media: bool) -> Json:
+        self._expect_result(message, part)
+        return with_text(message, "content", text, keep_media, common.block_part)
+
+    def without_reasoning(self, message: Json) -> Json | None:
+        if not any(part.opaque for part in self.item(message).parts):
+            return message
+        bare = without(message, _SIGNED)
+        if message.get("reasoning_details"):
+            bare.pop("reasoning", None)  # OpenRouter's copy of the signed text
+        if isinstance(message.get("content"), list):
+            bare["content"] = [block for block in message["content"] if not common.block_part(block).opaque] or None
+        if message.get("tool_calls"):
+            bare["tool_calls"] = [_unsigned(call) for call in message["tool_calls"]]
+        return bare if any(part.kind != "reasoning" for part in self.item(bare).parts) else None
+
+    def output_limit(self, request: Json) -> int | None:
+        return next(filter(None, (number(as_object(request, "a request"), key) for key in _LIMITS)), None)
+
+    def with_output_limit(self, request: Json, tokens: int) -> Json:
+        keys = list(given(as_object(request, "a request"), _LIMITS))
+        if not keys:
+            keys = ["max_completion_tokens" if _OPENAI_MODEL.search(string(request, "model")) else "max_tokens"]
+        limited = {**request, **dict.fromkeys(keys, tokens)}
+        for key, budget in (("thinking", "budget_tokens"), ("reasoning", "max_tokens")):
+            if number(child(request, key), budget) >= tokens:
+                smaller = thinking_budget(tokens)
+                limited = {**limited, key: {**request[key], budget: smaller}} if smaller else without(limited, (key,))
+        return limited
+
+    def summary_request(self, request: Json, messages: list[Any], max_tokens: int, model: str | None) -> Json:
+        # A choice of "none" is not set, since some hosts then leave the tools out of the prompt and the cache misses.
+        choices = given(as_object(request, "a request"), ("tool_choice", "function_call"))
+        forced = [key for key, choice in choices.items() if common.forces(choice)]
+        tuned = (*_THINKING, *_LIMITS, "verbosity", "extra_body")
+        summary = self._redirected(request, messages, model, (*_NOT_IN_SUMMARY, *forced), tuned)
+        if summary.get("extra_body"):
+            summary["extra_body"] = without(child(summary, "extra_body"), _NOT_IN_SUMMARY)
+        return self.with_output_limit(summary, max_tokens)
+
+    def tool_definition(self, name: str, description: str, parameters: Json) -> Json:
+        return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}
+
+    def endpoint(self, base_url: str, model: str, key: str | None) -> tuple[str, dict[str, str]]:
+        return common.bearer_endpoint(base_url, "chat/completions", key)
+
+    def reply(self, body: Json) -> Reply:
+        return self.streamed_reply([body])
+
+    def streamed_reply(self, events: Iterable[Json]) -> Reply:
+        counts: Json = {}
+        texts: list[str] = []
+        opaque: list[str] = []
+        model = id = finish = ""
+        error, answered = None, True
+        for event in events:
+            chunk = child(as_object(event, "a response"), "chunk") or event  # the SDK's stream helper wraps each chunk
+            model, id = string(chunk, "model") or model, string(chunk, "id") or id
+            choice = next((choice for choice in children(chunk, "choices") if not choice.get("index")), {})
+            counts = child(chunk, "usage") or child(child(chunk, "x_groq"), "usage") or child(choice, "usage") or counts
+            if chunk.get("error") or chunk.get("object") == "error":
+                error = chunk
+            elif choice.get("error"):
+                error = {"error": choice["error"]}
+            finish = string(choice, "finish_reason") or finish
+            message = child(choice, "message") or child(choice, "delta")
+            answered = answered and not message.get("refusal")
+            for part in _assistant_parts(message):
+                if part.kind == "text":
+                    texts.append(part.text)
+                elif part.opaque:
+                    opaque.append(part.opaque)
+                answered = answered and part.kind != "call"
+        usage = common.usage(counts, "prompt_tokens", "completion_tokens") if counts else None
+        finished = answered and error is None and finish in ("stop", "eos", "end_turn")
+        return Reply(usage, usage.prompt if usage else 0, model, id, "".join(texts), finished, tuple(opaque), error)
+
+
+def _switch(reasoning: Json) -> str:
+    if reasoning.get("enabled") is False:
+        return "disabled"
+    return "enabled" if reasoning.get("enabled") or reasoning.get("max_tokens") else ""
+
+
+def _assistant_parts(message: Json) -> list[Part]:
+    parts = _reasoning_parts(message) + common.content_parts(message, "content")
+    if refusal := string(message, "refusal"):
+        parts.append(Part("text", refusal))
+    if message.get("audio"):
+        parts.append(Part("audio", media=Media(reference=string(child(message, "audio"), "id"))))
+    for call in children(message, "tool_calls"):
+        if signature := _signature(call):
+            parts.append(Part("reasoning", opaque=signature))
+        body = child(call, "function") or child(call, "custom")
+        text = as_text(body.get("arguments", body.get("input")))
+        parts.append(Part("call", text, string(body, "name"), string(call, "id")))
+    if call := child(message, "function_call"):
+        parts.append(Part("call", as_text(call.get("arguments")), string(call, "name")))
+    return parts
+
+
+def _reasoning_parts(message: Json) -> list[Part]:
+    if message.get("reasoning_details") or message.get("thinking_blocks"):
+        return [
+            Part(
+                "reasoning",
+                string(block, "text") or string(block, "summary") or string(block, "thinking"),
+                opaque=string(block, "signature") or string(block, "data"),
+            )
+            for block in children(message, "reasoning_details") or children(message, "thinking_blocks")
+        ]
+    text = message.get("reasoning_content") or message.get("reasoning")
+    return [Part("reasoning", as_text(text))] if text else []
+
+
+def _signature(call: Json) -> str:
+    if "extra_content" not in call:
+        return ""
+    signature = string(child(child(call, "extra_content"), "google"), "thought_signature")
+    return "" if signature == common.GEMINI_PLACEHOLDER else signature
+
+
+def _unsigned(call: Json) -> Json:
+    if not _signature(call):
+        return call
+    extra = call["extra_content"]
+    google = {**extra["google"], "thought_signature": common.GEMINI_PLACEHOLDER}
+    return {**call, "extra_content": {**extra, "google": google}}

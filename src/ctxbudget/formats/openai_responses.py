@@ -1,0 +1,240 @@
+"""OpenAI Responses.
+
+Everything that the model wrote has the role "assistant", and whatever answers a call has the role "tool". A tool that
+the server runs has no separate answer, so it is a part of kind "other". The server ties an item to the reasoning before
+it by the item's id, so an item that outlives its reasoning loses its id.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from ctxbudget.formats import openai_common as common
+from ctxbudget.formats.base import Format
+from ctxbudget.formats.fields import (
+    as_object,
+    as_text,
+    blocks,
+    cache_marker,
+    child,
+    children,
+    given,
+    number,
+    result,
+    string,
+    unknown,
+    with_text,
+    without,
+)
+from ctxbudget.formats.view import Header, Item, Media, Part, Reply, Role
+from ctxbudget.jsonio import Json
+
+_SETTINGS = ("parallel_tool_calls", "prompt", "truncation", "context_management")
+_SERVER_HISTORY = ("previous_response_id", "conversation")
+_NOT_IN_SUMMARY = (*_SERVER_HISTORY, "background", "background_options", "context_management", "top_logprobs")
+_ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code")  # each kind of call has one of these
+_BOOKKEEPING = ("id", "status")
+
+
+class OpenAIResponses(Format):
+    name = "openai-responses"
+    history_key = "input"
+    header_keys = ("model", "instructions", "tools", "tool_choice", "text", "reasoning", *_SERVER_HISTORY, *_SETTINGS)
+
+    def messages(self, request: Json) -> list[Any]:
+        history = as_object(request, "a request").get("input")
+        if isinstance(history, str):
+            return [{"role": "user", "content": history}]
+        if history is None and given(request, (*_SERVER_HISTORY, "prompt", "instructions")):
+            return []
+        return super().messages(request)
+
+    def header(self, request: Json, leading: list[Json]) -> Header:
+        text, reasoning = child(as_object(request, "a request"), "text"), child(request, "reasoning")
+        prompt = [{"role": "system", "content": request["instructions"]}] if request.get("instructions") else []
+        settings = given(request, _SETTINGS)
+        if altering := given(reasoning, ("context", "mode")):
+            settings["reasoning"] = altering
+        if text.get("verbosity") is not None:
+            settings["text"] = given(text, ("verbosity",))
+        return Header(
+            model=string(request, "model"),
+            system=tuple(map(self.item, prompt + leading)),
+            tools=tuple(map(common.tool, children(request, "tools"))),
+            tool_choice=common.tool_choice(request.get("tool_choice")),
+            response_schema=common.response_schema(child(text, "format")),
+            effort=string(reasoning, "effort"),
+            settings=settings,
+            partial=any(request.get(key) for key in _SERVER_HISTORY),
+        )
+
+    def item(self, message: Json) -> Item:
+        kind = _kind(message)
+        if kind == "message":
+            parts = tuple(common.content_parts(message, "content"))
+            role = common.role_of(message)
+            return Item("user" if role == "tool" else role, parts, cache=_marker(message, "content"))
+        if kind == "reasoning":
+            shown = common.content_parts(message, "content") or common.content_parts(message, "summary")
+            text = "\n".join(part.text for part in shown)
+            return Item("assistant", (Part("reasoning", text, opaque=string(message, "encrypted_content")),))
+        if kind == "compaction":
+            return Item("assistant", (Part("compaction", opaque=string(message, "encrypted_content")),), resets=True)
+        if _answers(message, kind):
+            return Item("tool", (_result(message, kind),), cache=_marker(message, "output"))
+        if message.get("call_id") or kind == "mcp_approval_request":
+            text = as_text(next((message[key] for key in _ARGUMENTS if message.get(key) is not None), None))
+            name = string(message, "name") or kind.removesuffix("_call")
+            call = Part("call", text, name, string(message, "call_id") or string(message, "id"))
+            return Item("assistant", (call,), linked=bool(message.get("id")))
+        return _other(message, kind)
+
+    def user_message(self, text: str, cache: Any = None) -> Json:
+        return common.user_content(text, cache, "input_text")
+
+    def with_result(self, message: Json, part: int, text: str, *, keep_media: bool) -> Json:
+        self._expect_result(message, part)
+        kind = _kind(message)
+        if kind == "shell_call_output":
+            runs = children(message, "output") or [{"outcome": {"type": "exit", "exit_code": 0}}]
+            run = next(filter(_run_failed, runs), runs[-1])
+            return {**message, "output": [{**run, "stdout": text, "stderr": ""}]}
+        if kind == "program_output":
+            return {**message, "result": text}
+        if _has_no_text(message, kind):
+            return message
+        return with_text(message, "output", text, keep_media, common.block_part, "input_text")
+
+    def without_reasoning(self, message: Json) -> Json | None:
+        kind = _kind(message)
+        if kind == "reasoning":
+            return None if message.get("encrypted_content") or not message.get("content") else message
+        if not message.get("id") or _answers(message, kind):
+            return message
+        if message.get("call_id") or (kind == "message" and message.get("role") == "assistant"):
+            return without(message, ("id",))
+        # The server's own calls are refused without their ids, and with them unless their reasoning comes too.
+        return None if kind.endswith("_call") else message
+
+    def output_limit(self, request: Json) -> int | None:
+        return number(as_object(request, "a request"), "max_output_tokens") or None
+
+    def with_output_limit(self, request: Json, tokens: int) -> Json:
+        return {**as_object(request, "a request"), "max_output_tokens": max(tokens, 16)}  # the least that is accepted
+
+    def summary_request(self, request: Json, messages: list[Any], max_tokens: int, model: str | None) -> Json:
+        forced = ["tool_choice"] if common.forces(as_object(request, "a request").get("tool_choice")) else []
+        tuned = ("reasoning", "text", "include", "prompt_cache_options", "prompt_cache_retention")
+        summary = self._redirected(request, messages, model, (*_NOT_IN_SUMMARY, "text_format", *forced), tuned)
+        text = without(child(summary, "text"), ("format",))
+        summary = {**summary, "text": text} if text else without(summary, ("text",))
+        return self.with_output_limit(summary, max_tokens)
+
+    def tool_definition(self, name: str, description: str, parameters: Json) -> Json:
+        # Strict is the default here, and it would make every optional parameter required.
+        return {"type": "function", "name": name, "description": description, "parameters": parameters, "strict": False}
+
+    def endpoint(self, base_url: str, model: str, key: str | None) -> tuple[str, dict[str, str]]:
+        return common.bearer_endpoint(base_url, "responses", key)
+
+    def reply(self, body: Json) -> Reply:
+        output, counts = children(as_object(body, "a response"), "output"), child(body, "usage")
+        usage = common.usage(counts, "input_tokens", "output_tokens") if counts else None
+        kinds = [_kind(item) for item in output]
+        content = [block for item in output if _kind(item) == "message" for block in blocks(item, "content")]
+        error = {"error": body["error"]} if body.get("error") else None
+        waits = any(item.get("call_id") for item in output) or "mcp_approval_request" in kinds
+        refused = any(block.get("type") == "refusal" for block in content)
+        # The count of a response that ran the server's tools includes what they read, which is never sent back.
+        looped = any(_kind(item).endswith("_call") and not item.get("call_id") for item in output)
+        opaque = (string(item, "encrypted_content") for item in output if _kind(item) == "reasoning")
+        return Reply(
+            usage=usage,
+            context=usage.prompt if usage and not looped and "compaction" not in kinds else 0,
+            model=string(body, "model"),
+            id=string(body, "id"),
+            text="".join(string(block, "text") for block in content),
+            finished=body.get("status") == "completed" and not (error or waits or refused),
+            opaque=tuple(filter(None, opaque)),
+            error=error,
+        )
+
+    def streamed_reply(self, events: Iterable[Json]) -> Reply:
+        body: Json = {}
+        done: list[Json] = []
+        pending: list[str] = []
+        error = None
+        for event in events:
+            kind = as_object(event, "a stream event").get("type")
+            if kind == "response.output_text.delta":
+                pending.append(string(event, "delta"))
+            elif kind == "response.output_item.done":
+                done.append(child(event, "item"))
+                if done[-1].get("type") == "message":
+                    pending.clear()
+            elif kind == "error" or event.get("error"):
+                error = event.get("error") or event
+            elif event.get("response"):
+                body = child(event, "response")
+        if pending:
+            done.append({"type": "message", "content": "".join(pending)})
+        # Clients send back the finished items, whose encrypted content can differ from that in the last event.
+        return self.reply({**body, "output": done or body.get("output"), "error": error or body.get("error")})
+
+
+def _kind(message: Json) -> str:
+    if kind := string(as_object(message, "an input item"), "type"):
+        return kind
+    return "item_reference" if message.get("id") and "role" not in message else "message"
+
+
+def _marker(message: Json, key: str) -> Json | None:
+    return cache_marker(children(message, key)) if isinstance(message.get(key), list) else None
+
+
+def _answers(message: Json, kind: str) -> bool:
+    return (
+        kind.endswith("_call_output")
+        or kind == "mcp_approval_response"
+        or (kind.endswith("_output") and bool(message.get("call_id")))
+    )
+
+
+def _has_no_text(message: Json, kind: str) -> bool:
+    """Whether the answer is a structure that the server reads, such as a screenshot or a list of tools."""
+    if kind in ("function_call_output", "custom_tool_call_output", "apply_patch_call_output"):
+        return False
+    return not isinstance(message.get("output"), str | list | tuple)
+
+
+def _run_failed(run: Json) -> bool:
+    outcome = child(run, "outcome")
+    return outcome.get("type") == "timeout" or bool(outcome.get("exit_code"))
+
+
+def _result(message: Json, kind: str) -> Part:
+    id = string(message, "call_id") or string(message, "approval_request_id") or string(message, "id")
+    name, failed, output = string(message, "name"), message.get("status") == "failed", message.get("output")
+    if kind == "shell_call_output":
+        runs = children(message, "output")
+        text = "\n".join(filter(None, (string(run, key) for run in runs for key in ("stdout", "stderr"))))
+        return Part("result", text, name, id, any(map(_run_failed, runs)))
+    if kind == "program_output":
+        return Part("result", as_text(message.get("result")), name, id, failed)
+    if _has_no_text(message, kind):
+        shown = common.block_part(output) if isinstance(output, dict) else unknown(without(message, _BOOKKEEPING))
+        return Part("result", "", name, id, failed, nested=(shown,))
+    if isinstance(output, list | tuple):
+        return result(common.content_parts(message, "output"), id, name, failed)
+    return Part("result", as_text(output), name, id, failed)
+
+
+def _other(message: Json, kind: str) -> Item:
+    role: Role = "system" if message.get("role") in ("system", "developer") else "assistant"
+    linked = kind.endswith("_call") and bool(message.get("id"))
+    if kind == "image_generation_call":
+        part = Part(
+            "image", media=Media(string(message, "result"), "" if message.get("result") else string(message, "id"))
+        )
+    else:
+        part = unknown(message if kind == "item_reference" else without(message, _BOOKKEEPING), kind)
+    return Item(role, (part,), linked=linked)
