@@ -1,0 +1,45 @@
+"""Tokenizers that need a package which ctxbudget does not install by itself."""
+
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ctxbudget.counting.builtin import without_surrogates
+from ctxbudget.errors import ConfigError
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+CTOK_VERSIONS = {"claude_v3": "3.0", "claude_v4_7": "4.7"}
+
+
+def load_tokenizer_json(path: "Path") -> Callable[[str], int]:
+    """Count with a tokenizer.json, through version 0.23 or 1.x of tokenizers."""
+    import json
+
+    tokenizers = _import("tokenizers", f"tokenizer {path} needs the hf extra: pip install 'ctxbudget[hf]'")
+    content = path.read_bytes()
+    try:
+        definition = json.loads(content) | {"added_tokens": [], "truncation": None, "padding": None}
+        engine = tokenizers.Tokenizer.from_str(json.dumps(definition))
+        encode = (engine.compile() if hasattr(engine, "compile") else engine).encode
+    except Exception as error:  # tokenizers raises nothing narrower
+        raise ConfigError(f"tokenizer {path}: not a tokenizer.json: {error}") from None
+    return lambda text: len(encode(without_surrogates(text), add_special_tokens=False).ids)
+
+
+def load_ctok(name: str) -> Callable[[str], int]:
+    """Count with ctok, less the frame that it adds for a whole message."""
+    needs = "the ctok package: pip install 'ctxbudget[ctok]'" if sys.version_info >= (3, 12) else "Python 3.12 or later"
+    token_count = _import("ctok", f"tokenizer {name!r} needs {needs}").token_count
+    version = CTOK_VERSIONS[name]
+    frame = token_count("a", version) - 1
+    return lambda text: max(token_count(without_surrogates(text), version) - frame, 0) if text else 0
+
+
+def _import(module: str, advice: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ConfigError(advice) from None
