@@ -1,0 +1,17 @@
+"""Settings: their schema, the files that hold them, and which apply to a provider and model."""
+
+from ctxbudget.config.loading import ConfigSource, find_config, load_config
+from ctxbudget.config.routes import CompactionSettings, Config, MeterSettings, Setting
+from ctxbudget.config.schema import BudgetSettings, ProviderSettings
+
+__all__ = [
+    "BudgetSettings",
+    "CompactionSettings",
+    "Config",
+    "ConfigSource",
+    "MeterSettings",
+    "ProviderSettings",
+    "Setting",
+    "find_config",
+    "load_config",
+]

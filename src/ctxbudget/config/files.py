@@ -1,0 +1,52 @@
+"""A configuration file as plain values: YAML or JSON by its suffix, and otherwise TOML. Nothing in it is run."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ctxbudget.errors import ConfigError
+
+
+class JavaScript:
+    """Stands for a value tagged `!!js`. No setting accepts one, so it matters only in our own entries."""
+
+
+def read(path: Path) -> Any:
+    try:
+        return _PARSERS.get(path.suffix.lower(), _toml)(path.read_bytes())
+    except OSError as error:
+        raise ConfigError(error.strerror) from None
+    except UnicodeError:
+        raise ConfigError("not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise ConfigError("nested too deeply") from None
+    except ValueError as error:
+        raise ConfigError(f"cannot be parsed: {error}") from None
+
+
+def _toml(content: bytes) -> Any:
+    import tomllib
+
+    return tomllib.loads(content.decode("utf-8-sig"))
+
+
+def _yaml(content: bytes) -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):
+        pass
+
+    Loader.add_constructor("tag:yaml.org,2002:js", lambda loader, node: JavaScript())
+    try:
+        document = yaml.load(content, Loader)
+    except yaml.MarkedYAMLError as error:
+        # Its own text quotes the line, and a patch may hold other plug-ins' keys.
+        line = f" (at line {error.problem_mark.line + 1})" if error.problem_mark else ""
+        raise ValueError(", ".join(filter(None, (error.context, error.problem))) + line) from None
+    except yaml.YAMLError as error:
+        raise UnicodeError from error
+    return {} if document is None else document
+
+
+_PARSERS: dict[str, Callable[[bytes], Any]] = {".yml": _yaml, ".yaml": _yaml, ".json": json.loads}

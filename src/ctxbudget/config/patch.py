@@ -1,0 +1,74 @@
+"""The settings in a DeepSeek Harness patch, which is a list of rows that insert or overwrite plug-in entries.
+
+As in the harness, a later row overwrites the keys that it gives, so `config` is replaced whole. Disabled entries do
+not count. A global entry wins over a preset's, and the first preset over later ones. Other plug-ins' are not read.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ctxbudget.errors import ConfigError
+
+# The ids that hold each section, the preferred one first.
+ENTRY_IDS = {"meter": ("model-token-meter",), "compaction": ("percentage-compaction", "compaction-basic")}
+
+
+def sections(rows: Sequence[Any]) -> dict[str, Any]:
+    """The patch as the tables of a ctxbudget.toml."""
+    configs: dict[str, Any] = {}
+    for entry in _enabled(_compose(rows)):
+        if entry.get("config") is not None:
+            configs.setdefault(str(entry.get("id")), entry["config"])
+    return {
+        section: _snake_case(configs[found])
+        for section, ids in ENTRY_IDS.items()
+        if (found := next((name for name in ids if name in configs), None))
+    }
+
+
+def camel_case(message: str) -> str:
+    """`message` with its keys spelled as a patch spells them."""
+    return re.sub(r"(?<=[a-z])_([a-z])", lambda match: match[1].upper(), message)
+
+
+def _compose(rows: Sequence[Any]) -> list[Mapping[str, Any]]:
+    entries: dict[object, Mapping[str, Any]] = {}
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, Mapping) or not ("id" in row or "insert" in row):
+            raise ConfigError(f"row {number} of the patch must be a mapping with `id` or `insert`")
+        given = row.get("insert", [row])
+        if not isinstance(given, list) or not all(isinstance(entry, Mapping) for entry in given):
+            raise ConfigError(f"`insert` in row {number} of the patch must be a list of entries")
+        for entry in given:
+            key = str(entry["id"]) if "id" in entry else object()
+            entries[key] = {**entries.get(key, {}), **entry}
+    return list(entries.values())
+
+
+def _enabled(entries: Sequence[Any]) -> Iterator[Mapping[str, Any]]:
+    """The entries, then those in their groups and presets."""
+    waiting, seen = deque(entries), set()  # YAML aliases can repeat an entry, or nest it in itself
+    while waiting:
+        entry = waiting.popleft()
+        if not isinstance(entry, Mapping) or id(entry) in seen or entry.get("disabled") is True:
+            continue
+        seen.add(id(entry))
+        yield entry
+        config = entry.get("config")
+        nested = config.get("plugins") if isinstance(config, Mapping) else config
+        if isinstance(nested, list):
+            waiting += nested
+
+
+def _snake_case(config: Any, *, policy: bool = False) -> Any:
+    if not isinstance(config, Mapping):
+        return config
+    return {
+        re.sub(r"(?<=[a-z])[A-Z]", lambda match: "_" + match[0].lower(), str(key)): (
+            [_snake_case(each, policy=True) for each in value] if isinstance(value, list) and not policy else value
+        )
+        for key, value in config.items()
+        if key != "headroomTokens"
+    }

@@ -1,0 +1,128 @@
+"""A loaded configuration, and which of its entries apply to a provider and model.
+
+Each section is a stack of layers, most specific first. A field comes from the first layer that sets it, and among
+equally specific entries only the first is a layer. Names match exactly.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from msgspec import Struct, structs
+
+from ctxbudget.config.schema import BudgetSettings, CompactionSection, MeterFields, MeterSection, ProviderSettings
+
+MeterSettings = MeterFields
+
+
+class CompactionSettings(Struct, frozen=True):
+    """Exactly one of `retain_ratio` and `retain_tokens` is set."""
+
+    auto: bool = True
+    threshold_ratio: float = 0.8
+    retain_ratio: float | None = 0.16
+    retain_tokens: int | None = None
+    max_tokens: int = 65536
+    compaction_retries: int = 1
+    max_overflow_retries: int = 1
+    summarization_provider: str | None = None
+    summarization_model: str | None = None
+    context_window: int | None = None
+    overflow_patterns: tuple[str, ...] = ()
+
+
+class Setting(NamedTuple):
+    key: str  # "compaction.threshold_ratio"
+    value: Any
+    source: str  # "default", "profile", or the file and the entry in it
+
+
+class _Choice(NamedTuple):
+    value: Any
+    entry: str
+
+
+_Layer = tuple[str, Struct]
+
+
+class Config(Struct, frozen=True):
+    """Made by `load_config`, which checks it."""
+
+    meter: MeterSection = MeterSection()
+    budget: BudgetSettings = BudgetSettings()
+    compaction: CompactionSection = CompactionSection()
+    providers: Mapping[str, ProviderSettings] = {}
+    origin: str = "configuration"  # the file, if there was one
+    budget_keys: frozenset[str] = frozenset()  # those that the user set
+
+    def meter_for(self, provider: str | None, model: str | None) -> MeterSettings:
+        """What the user set for a route. The meter fills the rest from the model's profile."""
+        return MeterSettings(**{key: choice.value for key, choice in self._meter(provider, model).items()})
+
+    def compaction_for(self, provider: str | None, model: str | None) -> CompactionSettings:
+        return CompactionSettings(**{key: choice.value for key, choice in self._compaction(provider, model).items()})
+
+    def explain(self, provider: str | None, model: str | None) -> list[Setting]:
+        """Every setting for a route. A meter field that is left to the model's profile has the value None."""
+        budget = {key: _Choice(getattr(self.budget, key), "budget") for key in self.budget_keys}
+        settings = [
+            *self._explain("meter", MeterSettings(), self._meter(provider, model), "profile"),
+            *self._explain("budget", self.budget, budget),
+            *self._explain("compaction", CompactionSettings(), self._compaction(provider, model)),
+        ]
+        name = self.compaction_for(provider, model).summarization_provider
+        if name is not None and (reached := self.providers.get(name)):
+            table = f"providers.{name}"
+            shown = structs.replace(reached, base_url=reached.public_url)
+            settings += self._explain(table, shown, _choose([(table, shown)], shown.__struct_fields__))
+        return settings
+
+    def _explain(
+        self, table: str, defaults: Struct, chosen: Mapping[str, _Choice], otherwise: str = "default"
+    ) -> list[Setting]:
+        return [
+            Setting(f"{table}.{key}", chosen[key].value, f"{self.origin}: {chosen[key].entry}")
+            if key in chosen
+            else Setting(f"{table}.{key}", default, otherwise)
+            for key, default in structs.asdict(defaults).items()
+        ]
+
+    def _meter(self, provider: str | None, model: str | None) -> dict[str, _Choice]:
+        meter = self.meter
+        exact = _first("meter.model_policies", meter.model_policies, provider, model)
+        layers = [
+            *(exact or _first("meter.model_policies", meter.model_policies, None, model)),
+            *_first("meter.provider_policies", meter.provider_policies, provider),
+            ("meter.default_tokenizer", MeterSettings(meter.default_tokenizer)),
+        ]
+        return _choose(layers, MeterSettings.__struct_fields__)
+
+    def _compaction(self, provider: str | None, model: str | None) -> dict[str, _Choice]:
+        section = self.compaction
+        layers = [
+            *_first("compaction.model_policies", section.model_policies, provider, model),
+            *_first("compaction.provider_policies", section.provider_policies, provider),
+            ("compaction", section),
+        ]
+        chosen = _choose(layers, CompactionSettings.__struct_fields__)
+        retention = ("retain_ratio", "retain_tokens")
+        for entry, layer in layers:
+            if _choose([(entry, layer)], retention):
+                chosen |= {key: _Choice(getattr(layer, key), entry) for key in retention}
+                break
+        return {key: _Choice(None if value == "" else value, entry) for key, (value, entry) in chosen.items()}
+
+
+def _first(table: str, policies: Sequence[Any], provider: str | None, model: str | None = None) -> list[_Layer]:
+    for index, policy in enumerate(policies):
+        if policy.provider == provider and getattr(policy, "model", None) == model:
+            return [(f"{table}[{index}]", policy)]
+    return []
+
+
+def _choose(layers: Sequence[_Layer], keys: Iterable[str]) -> dict[str, _Choice]:
+    return {
+        key: _Choice(value, entry)
+        for key in keys
+        for entry, layer in reversed(layers)
+        if (value := getattr(layer, key, None)) is not None
+    }
