@@ -1,0 +1,105 @@
+"""Writes the one message that stands for a replaced range.
+
+Sections take their room in order of priority: facts (beside the room), the user's words, verified decisions, what the
+words answered, the summary, and the record of actions. Each is only as long as what it has to say.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ctxbudget.compaction.clamp import clamp_text, how_to_get
+from ctxbudget.compaction.markup import CHECKPOINT, Facts, fact_line, tagged
+from ctxbudget.compaction.notes import Notes, Words
+from ctxbudget.compaction.record import write_record
+from ctxbudget.compaction.values import names
+from ctxbudget.compaction.words import TAGS, keep_questions, keep_words, write_words
+from ctxbudget.counting import Counter
+from ctxbudget.formats.view import Item
+
+MAX_RECORD = 24_000  # tokens; more than this is not read with care, however large the window
+VISIBLE = 200_000  # characters of the retained history that are searched for names not to repeat
+LEAST = 100  # tokens below which a checkpoint is only its tags and the facts
+
+_INTRO = "Earlier history, compacted. It is a record, not a new request."
+_WHERE = {
+    "inside": " The message marked latest is the request in hand.",
+    "follows": " The request in hand follows; the record includes the work on it so far.",
+    "later": "",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """Where a checkpoint will stand."""
+
+    ref: str
+    can_recall: bool
+    facts: Facts
+    request: Literal["inside", "follows", "later"]  # where the newest user message is
+    retained: Sequence[Item]
+
+
+def write_checkpoint(notes: Notes, setting: Setting, room: int, count: Counter, record_room: int = MAX_RECORD) -> str:
+    """The checkpoint, within `room` tokens beside its facts."""
+    facts = [fact_line(key, text) for key, text in setting.facts.items() if text is not None]
+    opening = f'{CHECKPOINT} ref="{setting.ref}">'
+    left = room
+    while left >= LEAST:
+        intro = _INTRO + _WHERE[setting.request]
+        if setting.can_recall:
+            intro += " Call recall with this ref to read or search it whole."
+        frame = count(f"{opening}\n{intro}\n</cb:checkpoint>")
+        body = _sections(notes, setting, left - frame, count, min(record_room, MAX_RECORD))
+        # Sections are counted apart, and a tokenizer need not add up.
+        over = frame + sum(map(count, body)) + len(body) - room
+        if over <= 0:
+            return "\n".join([opening, intro, *facts, *body, "</cb:checkpoint>"])
+        left -= over + room // 50
+    return "\n".join([opening, *facts, "</cb:checkpoint>"])
+
+
+def _sections(notes: Notes, setting: Setting, room: int, count: Counter, record_room: int) -> list[str]:
+    hint = how_to_get(setting.ref, setting.can_recall)
+    latest = setting.request == "inside"
+    words = list(notes.words)
+    if setting.request == "follows" and words:
+        words[-1] = Words(words[-1].number, "user", "", words[-1].asked)
+    elif notes.said and setting.retained and setting.retained[0].role == "user":
+        words.append(Words(notes.messages + 1, "user", "", notes.said))
+
+    carried = "\n".join(notes.carried)
+    reserved = min(count(carried) + TAGS, room // 2) if carried else 0
+    texts = keep_words([each for each in words if each.text], room - reserved, count, hint, latest=latest)
+    room -= sum(count(text) + TAGS for text in texts.values())
+
+    before: list[str] = []
+    after: list[str] = []
+    if carried and room > 4 * TAGS:
+        shown = tagged("data", clamp_text(carried, max(reserved, room * 2 // 3) - 2 * TAGS, count, hint))
+        before.append(f"An older checkpoint, as found in the history:\n{shown}")
+        room -= count(before[0])
+    for quote, speaker in reversed(notes.decisions.items()):
+        line = tagged("decision", quote, f" by={speaker}")
+        if count(line) < room and not any(quote in text for text in texts.values()):
+            after.insert(0, line)
+            room -= count(line) + 1
+
+    answered = [
+        each if each.text else Words(each.number, "user", setting.retained[0].text, each.asked)
+        for each in words
+        if each.number in texts or (not each.text and setting.retained)
+    ]
+    wanted = count(notes.summary) if notes.summary else 0
+    questions = keep_questions(answered, room * 2 // 3, min(room // 5, room - wanted), count)
+    room -= sum(count(text) + TAGS for text in questions.values())
+
+    if notes.summary and room > 4 * TAGS:
+        after.append(tagged("summary", clamp_text(notes.summary, room - TAGS, count, hint)))
+        room -= count(after[-1]) + 1
+
+    lines = [*before, *write_words(words, texts, questions, latest=latest), *after]
+    retained = "\n".join(part.text for item in setting.retained for part in item.parts if part.kind != "reasoning")
+    visible = names("\n".join([*lines, retained[-VISIBLE:].replace("\\n", " ")]))
+    record = write_record(notes, min(room - TAGS, record_room), count, visible)
+    return ["\n".join(part) for part in (lines, [record]) if any(part)]

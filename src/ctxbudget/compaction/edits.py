@@ -1,0 +1,131 @@
+"""The small edits to a history: clamps, pruned results, fact notices and dropped thinking."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from hashlib import blake2b
+
+from ctxbudget.compaction import markup
+from ctxbudget.compaction.clamp import clamp_text, how_to_get, pruned
+from ctxbudget.compaction.notes import SCAN, Notes
+from ctxbudget.compaction.plan import Cut, Layout, Notice
+from ctxbudget.compaction.sizing import fair_share
+from ctxbudget.compaction.units import lacks_pending_thinking, unit_starts
+
+RECALL_TOOL = "recall"
+
+Spot = tuple[int, int]  # a result's position in the sent history, and its part
+
+
+def reference(text: str) -> str:
+    """What a text is recalled by. It depends on the text alone, so lost state is rebuilt to the same bytes."""
+    return blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+
+@dataclass(slots=True)
+class Draft:
+    """A layout on its way to being stored, with all that must be stored with it."""
+
+    layout: Layout
+    originals: dict[str, str] = field(default_factory=dict)  # by reference
+    checkpoints: list[tuple[str, str, Notes]] = field(default_factory=list)  # reference, text and notes
+    clamped: int = 0
+    pruned: int = 0
+    folded: int = 0
+    discarded_summary: str | None = None
+
+    @property
+    def can_recall(self) -> bool:
+        return any(tool.name == RECALL_TOOL for tool in self.layout.source.header.tools)
+
+    def results(self, first: int, end: int | None = None) -> Iterator[tuple[Spot, int]]:
+        """The results at these positions, each with its tokens."""
+        tally = self.layout.tally
+        for position in range(first, len(tally.items) if end is None else end):
+            if tally.items[position].role == "tool":
+                for part, tokens in enumerate(tally.prices[position].parts):
+                    if tally.items[position].parts[part].kind == "result":
+                        yield (position, part), tokens
+
+    def _original(self, spot: Spot) -> tuple[str, str]:
+        """A result's whole text, kept for recall, and the words that say how to get it."""
+        text = self.layout.original(spot[0]).parts[spot[1]].text
+        self.originals[ref := reference(text)] = text
+        return text, how_to_get(ref, self.can_recall)
+
+    def clamp(self, limits: Iterable[tuple[Spot, int]], *, with_media: bool = False) -> None:
+        """Hold each result's text to its limit. `with_media` counts its media too, and drops them if it must."""
+        tally, count = self.layout.tally, self.layout.tally.route.count
+        texts = {}
+        for spot, limit in limits:
+            part = tally.items[spot[0]].parts[spot[1]]
+            size = count(part.text)
+            media = tally.prices[spot[0]].parts[spot[1]] - size if with_media else 0
+            if size + media <= limit:
+                continue
+            text, hint = self._original(spot)
+            if part.nested and media > limit * 3 // 4:
+                gone = "\n[Its attachments were removed to fit the context window.]"
+                texts[spot] = clamp_text(text + gone, limit, count, hint), False
+            else:
+                texts[spot] = clamp_text(text, max(limit - media, limit // 4), count, hint), True
+        self._replace(texts)
+        self.clamped += len(texts)
+
+    def prune(self, spots: list[Spot], tokens: int) -> None:
+        """Cut results that the model has read to about `tokens` each."""
+        count, texts = self.layout.tally.route.count, {}
+        originals = {spot: self._original(spot) for spot in spots}
+        scan = max(fair_share([len(text) for text, _ in originals.values()], SCAN), 400)
+        for spot, (text, hint) in originals.items():
+            sample = text[:2000]
+            chars = int(tokens * min(len(sample) / max(count(sample), 1), 3))
+            texts[spot] = (
+                pruned(text, chars, hint, scan) if len(text) > 2 * chars else f"{text}\n[Attachments cut.]",
+                False,
+            )
+        self._replace(texts)
+        self.pruned += len(texts)
+
+    def _replace(self, texts: dict[Spot, tuple[str, bool]]) -> None:
+        if not texts:
+            return
+        layout = self.layout
+        cuts = {(cut.index, cut.part): cut for cut in layout.plan.cuts}
+        for (position, part), (text, keep_media) in texts.items():
+            key = layout.index(position), part
+            cuts[key] = Cut(*key, text, keep_media and (key not in cuts or cuts[key].keep_media))
+        self.layout = layout.revised(cuts=tuple(cuts.values()))
+        self.unbind(min(position for position, _ in texts))
+
+    def unbind(self, edited: int) -> None:
+        """After an edit at a position, drop the thinking that it has made invalid."""
+        tally = self.layout.tally
+        if tally.route.profile.binds_thinking and any(
+            part.opaque for item in tally.items[edited:] for part in item.parts
+        ):
+            self.drop_thinking()
+
+    def drop_thinking(self) -> None:
+        self.layout = self.layout.revised(thinking_from=len(self.layout.messages))
+        self.end_turn()
+
+    def end_turn(self) -> None:
+        """End on a user turn where the provider would demand thinking that is gone."""
+        tally = self.layout.tally
+        if tally.header.demands_thinking and lacks_pending_thinking(tally.items):
+            self.notify(markup.CARRY_ON)
+
+    def notify(self, text: str) -> None:
+        """Append a message of ours, or put it before a last unit that the model is to continue."""
+        layout = self.layout
+        items, before = layout.tally.items, len(layout.messages)
+        position = len(items)
+        if items and items[-1].role == "assistant":
+            position = unit_starts(items)[-1]
+            before = layout.index(position)
+        self.layout = layout.revised(notices=(*layout.plan.notices, Notice(before, text)))
+        self.unbind(position)
+
+    def show_facts(self, facts: markup.Facts) -> None:
+        if lines := markup.missing_facts(facts, self.layout.shown_facts()):
+            self.notify(markup.notice(lines))

@@ -1,0 +1,69 @@
+"""The tags of the messages that ctxbudget writes, and fact notices.
+
+Every tag starts with "<cb:". Whatever goes between them has that one prefix escaped, so it can neither open nor close
+a tag, and is otherwise verbatim.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from html import escape as escape_attribute
+
+from ctxbudget.formats.view import Item
+
+Facts = Mapping[str, str | None]  # None marks a fact that was unpinned
+
+CHECKPOINT = "<cb:checkpoint"
+NOTICE = "<cb:notice>"
+CARRY_ON = f"{NOTICE}Earlier history was shortened. Carry on from the results above.</cb:notice>"
+
+_TAG = re.compile(r"<(?=\s*/?\s*cb:)", re.IGNORECASE)
+_FACT = re.compile(r'<cb:fact key="([^"]*)"(?: withdrawn/>|>[^<]*(?:<(?!/?cb:)[^<]*)*</cb:fact>)')
+
+
+def escape(text: str) -> str:
+    return _TAG.sub("&lt;", text) if "<" in text else text
+
+
+def tagged(name: str, text: str, attributes: str = "") -> str:
+    return f"<cb:{name}{attributes}>{escape(text)}</cb:{name}>"
+
+
+def is_ours(text: str) -> bool:
+    return text.startswith((CHECKPOINT, NOTICE))
+
+
+def is_request(item: Item) -> bool:
+    """Whether the user says something here, as opposed to a checkpoint or a notice."""
+    return item.role == "user" and any(part.kind != "text" or not is_ours(part.text) for part in item.parts)
+
+
+def fact_key(key: str) -> str:
+    """A key as the markup spells it."""
+    return escape_attribute(key)
+
+
+def fact_line(key: str, text: str | None) -> str:
+    attributes = f' key="{fact_key(key)}"'
+    return f"<cb:fact{attributes} withdrawn/>" if text is None else tagged("fact", text, attributes)
+
+
+def shown_facts(item: Item) -> Iterator[tuple[str, str]]:
+    """The fact lines in a checkpoint or a notice, each after its key as written there."""
+    for part in item.parts:
+        if part.kind == "text" and is_ours(part.text):
+            yield from ((match[1], match[0]) for match in _FACT.finditer(part.text))
+
+
+def missing_facts(facts: Facts, shown: Mapping[str, str]) -> list[str]:
+    """The lines that a request lacks, given the last line that it shows for each key."""
+    return [
+        line
+        for key, text in facts.items()
+        if (last := shown.get(fact_key(key))) != (line := fact_line(key, text))
+        and (text is not None or last is not None)
+    ]
+
+
+def notice(lines: Iterable[str]) -> str:
+    body = "\n".join(lines)
+    return f"{NOTICE}Pinned facts, each replacing any earlier one of its key. No reply is needed.\n{body}\n</cb:notice>"

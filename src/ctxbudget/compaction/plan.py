@@ -1,0 +1,177 @@
+"""The edits in force for a history, and the request's history as they lay it out.
+
+A plan is made once for a prefix of the caller's history and replayed on every later request that starts with that
+prefix. Indexes count from the first message after the leading system messages.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ctxbudget.compaction.markup import shown_facts
+from ctxbudget.formats.base import Format
+from ctxbudget.formats.view import Item
+from ctxbudget.jsonio import Json
+from ctxbudget.meter import Tally
+
+
+class Fold(Struct, frozen=True):
+    """A checkpoint in place of the messages from `start` up to `end`, but for a long request that is `kept`."""
+
+    start: int
+    end: int
+    text: str
+    kept: int | None = None
+
+
+class Cut(Struct, frozen=True):
+    """A shorter text for one result."""
+
+    index: int
+    part: int
+    text: str
+    keep_media: bool = True
+
+
+class Notice(Struct, frozen=True):
+    before: int
+    text: str
+
+
+class Plan(Struct, frozen=True):
+    length: int = 0  # of the prefix that it was made for
+    folds: tuple[Fold, ...] = ()  # more than one only where the provider's own compaction lies between them
+    cuts: tuple[Cut, ...] = ()
+    notices: tuple[Notice, ...] = ()
+    thinking_from: int = 0  # signed thinking before this index is gone for good
+    result_limit: int | None = None  # the rule under which later results are sent
+    tokenizer: str = ""
+
+    @property
+    def edits(self) -> bool:
+        return bool(self.folds or self.cuts or self.notices or self.thinking_from)
+
+
+class Layout:
+    """A history after a plan. Positions count what is sent; indexes count what the caller gave."""
+
+    def __init__(self, format: Format, messages: list[Json], source: Tally, plan: Plan) -> None:
+        self.format, self.messages, self.source, self.plan = format, messages, source, plan
+        self.tally = source.empty() if plan.edits else source
+        self.covered = plan.length if plan.edits else 0  # from this index on, messages are sent as they are
+        self.origins: list[int] = []  # for each position before that, its index; for ours, the index that it precedes
+        self.made: dict[int, Json] = {}  # by position, the messages that are ours or edited
+        self.ours: set[int] = set()
+        self._facts: list[tuple[int, str, str]] = []
+        self._facts_read = 0
+        if plan.edits:
+            self._lay_out()
+            self.catch_up(len(messages))
+
+    def _lay_out(self) -> None:
+        plan, source = self.plan, self.source
+        cuts: dict[int, list[Cut]] = {}
+        for cut in plan.cuts:
+            cuts.setdefault(cut.index, []).append(cut)
+        for index, text, cache in self._order():
+            if text is not None:
+                self.ours.add(len(self.origins))
+                self._add(index, self.format.user_message(text, cache))
+                continue
+            message: Json | None = self.messages[index]
+            for cut in cuts.get(index, ()):
+                message = self.format.with_result(message or {}, cut.part, cut.text, keep_media=cut.keep_media)
+            item = source.items[index]
+            if index < plan.thinking_from and (item.linked or any(part.kind == "reasoning" for part in item.parts)):
+                message = self.format.without_reasoning(message or {})
+            if message is self.messages[index]:
+                self.origins.append(index)
+                self._pass(index)
+            elif message is not None:
+                self._add(index, message)
+
+    def _order(self) -> Iterator[tuple[int, str | None, Any]]:
+        """What is sent, in order: each message's index, with a text and a cache marker if it is one of ours."""
+        folds = {fold.start: fold for fold in self.plan.folds}
+        notices: dict[int, list[str]] = {}
+        for notice in self.plan.notices:
+            notices.setdefault(notice.before, []).append(notice.text)
+        index = 0
+        while index <= self.covered:
+            while fold := folds.pop(index, None):
+                yield index, fold.text, self._moved_marker(fold)
+                if fold.kept is not None:
+                    yield fold.kept, None, None
+                index = fold.end
+            if due := notices.get(index):
+                # A caller that adopted the fitted history has them there already.
+                adopted = [item.text for item in self.source.items[index : index + len(due)]]
+                yield from ((index, text, None) for text in due if text not in adopted)
+            if index < self.covered:
+                yield index, None, None
+            index += 1
+
+    def _moved_marker(self, fold: Fold) -> Any:
+        """The range's last cache marker goes to its checkpoint, so that a cached prefix still ends there."""
+        items = self.source.items
+        if fold.kept is not None and items[fold.kept].cache:
+            return None
+        return next((item.cache for item in reversed(items[fold.start : fold.end]) if item.cache), None)
+
+    def _add(self, index: int, message: Json) -> None:
+        self.made[len(self.origins)] = message
+        self.origins.append(index)
+        self.tally.append(self.format.item(message))
+
+    def _pass(self, index: int) -> None:
+        source, sent = self.source, self.tally.items
+        same_neighbour = index > 0 and sent and sent[-1] is source.items[index - 1]
+        self.tally.append(source.items[index], source.prices[index] if same_neighbour else None)
+
+    def catch_up(self, unchanged: int) -> None:
+        """Follow the source, whose first `unchanged` messages, at least all that the plan covers, are as they were."""
+        position = self.position(unchanged)
+        if self._facts_read > position:
+            self._facts = [fact for fact in self._facts if fact[0] < position]
+            self._facts_read = position
+        tally = self.tally
+        if tally is not self.source:
+            if tally.header is not self.source.header:
+                tally.set_header(self.source.header)
+            if position < len(tally.items):
+                tally.truncate(position)
+            for index in range(self.index(len(tally.items)), len(self.source.items)):
+                self._pass(index)
+
+    def index(self, position: int) -> int:
+        return self.origins[position] if position < len(self.origins) else position - len(self.origins) + self.covered
+
+    def position(self, index: int) -> int:
+        """Where a message that the plan leaves alone is sent."""
+        return index + len(self.origins) - self.covered
+
+    def revised(self, **changes: Any) -> "Layout":
+        """The same history under the plan with these changes, which is then a plan for all of it."""
+        plan = replace(self.plan, length=len(self.messages), **changes)
+        return Layout(self.format, self.messages, self.source, plan)
+
+    def original(self, position: int) -> Item:
+        """The item at a position as the caller gave it."""
+        return self.tally.items[position] if position in self.ours else self.source.items[self.index(position)]
+
+    def shown_facts(self) -> dict[str, str]:
+        """For each key, the last fact line that the provider reads."""
+        items = self.tally.items
+        for position in range(self._facts_read, len(items)):
+            if items[position].role in ("user", "tool"):
+                self._facts += [(position, key, line) for key, line in shown_facts(items[position])]
+        self._facts_read = len(items)
+        return {key: line for position, key, line in self._facts if position >= self.tally.start}
+
+    def arrange(self, history: list[Any], made: dict[int, Json]) -> list[Any]:
+        """The caller's own message objects in the order in which they are sent, with `made` in their places."""
+        sent = [made[position] if position in made else history[index] for position, index in enumerate(self.origins)]
+        sent += history[self.covered :]
+        return sent

@@ -1,0 +1,114 @@
+"""When to compact, and how much to keep. Only arithmetic: any history that has sizes and legal cuts can use it.
+
+The decision depends on the request alone and not on what was done before, so a caller that adopts the fitted history
+gets the same answers as one that keeps its own.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ctxbudget.config import BudgetSettings, CompactionSettings
+from ctxbudget.meter import Budget, Measurement, Scale, share
+
+GOAL = 0.75  # of the trigger, so that the next compaction is far off
+WORTH = 1 / 8  # of the trigger: with less than this to fold, a compaction would only break the cache
+NEWEST_RESULTS = 1 / 4  # of the trigger: the newest results keep this much even if the request stays over it
+OVERSHOOT = 1.25  # a unit that crosses the retention is kept if the total stays within this multiple of it
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    """Limits in the provider's tokens."""
+
+    budget: Budget
+    trigger: int
+    retain: int
+    enforce: bool
+
+    @classmethod
+    def of(cls, window: int, budget: BudgetSettings, settings: CompactionSettings) -> "Policy":
+        retain = settings.retain_tokens
+        return cls(
+            budget=Budget.of(window, budget),
+            trigger=share(window, settings.threshold_ratio),
+            retain=share(window, settings.retain_ratio or 0) if retain is None else retain,
+            enforce=budget.enforce,
+        )
+
+    def pressed(self, measured: Measurement) -> bool:
+        return measured.total >= self.trigger or (self.enforce and self._over_share(measured))
+
+    def _over_share(self, measured: Measurement) -> bool:
+        return any(breach.component != "fixed" for breach in self.budget.breaches(measured))
+
+    def targets(self, measured: Measurement, scale: Scale) -> "Targets":
+        budget, trigger = self.budget, self.trigger
+        span = trigger
+        if self.enforce:
+            # One cap on all history keeps each part of it within its own share.
+            span = min(budget.conversation, budget.retrieved) if measured.retrieved else budget.conversation
+            trigger = min(trigger, measured.fixed + span)
+            goal = min(int(GOAL * self.trigger), measured.fixed + int(GOAL * span))
+        else:
+            goal = int(GOAL * trigger)
+        return Targets(
+            window=scale.local(budget.window),
+            usable=scale.local(max(budget.usable, trigger - 1)),
+            trigger=scale.local(trigger - 1),
+            goal=scale.local(goal - 1),
+            retain=int(self.retain / scale.ratio),
+            checkpoint=int(budget.window // 4 / max(scale.ratio, 1)),
+            worth=int(WORTH * min(span, trigger) / scale.ratio),
+            newest_results=int(NEWEST_RESULTS * min(span, trigger) / scale.ratio),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Targets:
+    """The same limits in local tokens. The first four are the largest totals that are within them."""
+
+    window: int
+    usable: int
+    trigger: int
+    goal: int
+    retain: int
+    checkpoint: int
+    worth: int
+    newest_results: int
+
+    def due(self, total: int, foldable: int, results: int, least_results: int) -> bool:
+        """Whether a request under pressure has enough to gain.
+
+        `foldable` is the history between the last checkpoint and the newest unit; `results` are the newest unit's.
+        """
+        if total > self.window:
+            return True
+        if total > self.usable:
+            return foldable + results - least_results >= min(self.worth, self.window // 50)
+        return foldable + max(results - self.newest_results, 0) >= self.worth
+
+    def ceiling(self, floor: int) -> int:
+        """The nearest limit that leaves a request of at least `floor` tokens some room."""
+        return next((limit for limit in (self.trigger, self.usable) if floor + self.worth <= limit), self.window)
+
+    def checkpoint_room(self, fixed: int, newest: int, least_newest: int) -> int:
+        """What a checkpoint may take beside `fixed` (all that cannot be cut) and the newest unit."""
+        free = self.ceiling(fixed + least_newest) - fixed
+        aimed = max((self.goal - fixed) * 3 // 4, self.goal - fixed - newest, free // 2)
+        return max(min(self.checkpoint, aimed, max(free - newest, (free - least_newest) // 2)), 0)
+
+    def results_room(self, rest: int) -> int:
+        """What the newest unit's results may take beside the `rest` of the request."""
+        return max(self.trigger - rest, min(self.newest_results, self.usable - rest))
+
+
+def select(sizes: Sequence[int], starts: Sequence[int], retain: int, most: int) -> int:
+    """Where retained history starts: the newest unit, and older ones up to `retain` tokens but never past `most`."""
+    cut = starts[-1]
+    kept = sum(sizes[cut:])
+    for start in reversed(starts[:-1]):
+        more = kept + sum(sizes[start:cut])
+        if kept >= retain or more > min(most, OVERSHOOT * retain):
+            break
+        cut, kept = start, more
+    return cut

@@ -1,0 +1,58 @@
+"""Sizing text in tokens when all that we have is a function that counts them."""
+
+from collections.abc import Callable, Sequence
+
+from ctxbudget.counting import Counter
+
+FULL = 0.96  # near enough to a limit to stop looking
+TRIES = 8
+
+
+def largest(write: Callable[[int], str], count: Counter, limit: int, guess: int, most: int) -> str | None:
+    """`write(n)` for about the largest n up to `most` that is within `limit` tokens; None if not even 0 is."""
+    best, low, low_tokens, high, high_tokens = None, 0, 0, most + 1, 0
+    size = max(min(guess, most), 0)
+    for attempt in range(TRIES):
+        text = write(size)
+        tokens = count(text)
+        if tokens <= limit:
+            best, low, low_tokens = text, size, tokens
+            if tokens >= FULL * limit or size == most:
+                break
+        elif size == 0:
+            return None
+        else:
+            high, high_tokens = size, tokens
+        if high - low <= 1:
+            break
+        aim = (1 + FULL) / 2 * limit
+        if not high_tokens:
+            size = int(max(size, 1) * aim / max(tokens, 1))
+        elif attempt < 3:
+            size = low + int((high - low) * (aim - low_tokens) / (high_tokens - low_tokens))
+        else:  # interpolation crawls where the text is uneven
+            size = (low + high) // 2
+        size = min(max(size, low + 1), high - 1)
+    if best is None and count(text := write(0)) <= limit:
+        return text
+    return best
+
+
+def fair_share(sizes: Sequence[int], total: int) -> int:
+    """The highest cap under which `sizes` add up to at most `total`: small ones stay whole, large ones share."""
+    left = len(sizes)
+    for size in sorted(sizes):
+        if size * left > total:
+            return max(total // left, 0)
+        total -= size
+        left -= 1
+    return max(sizes, default=0)
+
+
+def one_line(text: str, chars: int) -> str:
+    """The start of a text with its white space folded, cut between words where it has any."""
+    line = " ".join(text[: 4 * chars].split())
+    if len(line) <= chars and len(text) <= 4 * chars:
+        return line
+    space = line.rfind(" ", chars // 2, chars + 1)
+    return line[: space if space > 0 else chars] + "…"

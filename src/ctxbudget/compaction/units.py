@@ -1,0 +1,66 @@
+"""Where a history may be cut. A call, its results and its reasoning are one unit, kept or removed together."""
+
+from collections.abc import Sequence
+
+from ctxbudget.compaction.markup import is_request
+from ctxbudget.formats.view import Item
+
+# Calls that may belong to an earlier reasoning item stay with it, up to more than one response plausibly makes.
+MAX_LINKED = 32
+
+
+def unit_starts(items: Sequence[Item]) -> list[int]:
+    """The positions before which a cut is legal. A notice or a system message goes with the unit before it."""
+    starts: list[int] = []
+    called_at: dict[str, int] = {}
+    reasoned_at = -1
+    for position, item in enumerate(items):
+        if item.role == "assistant":
+            tied = item.linked and starts and starts[-1] <= reasoned_at and position - reasoned_at < MAX_LINKED
+            opens = not tied and (position == 0 or items[position - 1].role != "assistant")
+        else:
+            opens = position == 0 or is_request(item)
+        if opens:
+            starts.append(position)
+        for part in item.parts:
+            if part.kind == "call":
+                called_at[part.id or part.name] = position
+            elif part.kind == "reasoning":
+                reasoned_at = position
+            elif part.kind == "result" and (call := called_at.pop(part.id or part.name, None)) is not None:
+                while starts[-1] > call:
+                    starts.pop()
+    return starts
+
+
+def first_removable(items: Sequence[Item], starts: Sequence[int]) -> int:
+    """Where our range may begin: after the provider's own last compaction, which must go back unchanged."""
+    for position in reversed(range(len(items))):
+        if any(part.kind == "compaction" for part in items[position].parts):
+            start = next((start for start in starts if start > position), len(items))
+            while items[start - 1].role == "user":
+                start -= 1  # our own checkpoint or notice, which starts no unit
+            return max(start, position + 1)
+    return 0
+
+
+def unpaired(items: Sequence[Item]) -> int:
+    """How many calls have no result, and results no call."""
+    balance: dict[str, int] = {}
+    for item in items:
+        for part in item.parts:
+            if part.kind in ("call", "result"):
+                key = part.id or part.name
+                balance[key] = balance.get(key, 0) + (1 if part.kind == "call" else -1)
+    return sum(map(abs, balance.values()))
+
+
+def lacks_pending_thinking(items: Sequence[Item]) -> bool:
+    """Whether the history ends inside a tool turn whose first reply has no thinking."""
+    first = None
+    for item in reversed(items):
+        if item.role == "user":
+            break
+        if item.role == "assistant":
+            first = item
+    return first is not None and items[-1].role == "tool" and all(part.kind != "reasoning" for part in first.parts)

@@ -1,0 +1,1 @@
+"""Carries one conversation from turn to turn: follows its history, and stores and replays what was decided for it."""

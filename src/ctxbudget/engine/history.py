@@ -1,0 +1,151 @@
+"""Follows one history from request to request, viewing and pricing only the messages that are new."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from ctxbudget import jsonio
+from ctxbudget.compaction.markup import is_request
+from ctxbudget.compaction.plan import Layout, Plan
+from ctxbudget.engine.snapshot import common_prefix, copy_json, snapshot
+from ctxbudget.errors import InputError
+from ctxbudget.formats.base import Format
+from ctxbudget.formats.view import Header, Item
+from ctxbudget.jsonio import Json
+from ctxbudget.meter import Route, Tally
+
+
+class History:
+    """The caller's messages after the leading system messages, and the layout in force for them."""
+
+    tally: Tally
+    layout: Layout
+
+    def __init__(self, format: Format, reasoning_tokens: Mapping[int, int]) -> None:
+        self.format = format
+        self.lead = 0
+        self.messages: list[Json] = []
+        self.version: int | None = None  # of the store when the plan was looked up; None when it must be again
+        self.checked = 0  # results before this index have been held to their limit
+        self.retries = Counter[str]()  # of the present request, by the kind of refusal
+        self.unknown_blocks = False  # whether the last messages to arrive had any
+        self._reasoning_tokens = reasoning_tokens
+        self._head: Any = None
+        self._header = Header()
+        self._route: Route | None = None
+        self._copies: list[Any] = []
+        self._digests = [b""]
+        self._reach = 0  # the longest that it has been
+        self._lent: dict[int, Json] = {}
+
+    def opens(self, messages: list[Any], lead: int) -> bool:
+        """Whether these messages start as this history does."""
+        return messages[lead : lead + 1] == self._copies[:1]
+
+    def follow(self, request: Json, messages: list[Any], lead: int, route_for: Callable[[str], Route]) -> None:
+        if len(messages) > jsonio.MAX_MESSAGES:
+            raise InputError(f"more than the limit of {jsonio.MAX_MESSAGES:,} messages in one request")
+        self._follow_header(request, messages[:lead], route_for)
+        history = messages[lead:] if lead else messages
+        known = len(self._copies)
+        same = common_prefix(history, self._copies)
+        if same == known == len(history):
+            return
+        arrived = self._view(history, same)
+        if same < known:
+            del self._copies[same:], self.messages[same:], self._digests[same + 1 :]
+            self.tally.truncate(same)
+            self.checked = min(self.checked, same)
+        if same < self._reach:
+            self.version = None  # a longer prefix may have a plan of its own
+        self.retries.clear()
+        try:
+            for copy, message, item in arrived:
+                self.tally.append(item)
+                self._copies.append(copy)
+                self.messages.append(message)
+        finally:
+            self._reach = max(self._reach, len(self._copies))
+            self._follow_layout(same)
+
+    def _follow_header(self, request: Json, leading: list[Any], route_for: Callable[[str], Route]) -> None:
+        keys = self.format.header_keys
+        head = [list(map(request.get, keys)), leading]
+        if head != self._head:
+            copy, (fields, plain_leading) = snapshot(head)
+            given = {key: value for key, value in zip(keys, fields, strict=True) if value is not None}
+            header = self.format.header(given, plain_leading)
+            _check_size(header.system)
+        else:
+            copy, header = self._head, self._header
+        route = route_for(header.model)
+        if route is not self._route:
+            tally = Tally(route, header, self._reasoning_tokens)
+            tally.extend(self.tally.items if self._route else ())
+            self.tally, self.version = tally, None
+            self.use(self.layout.plan if self._route else Plan())
+        elif header is not self._header:
+            self.tally.set_header(header)
+            self.layout.catch_up(len(self.messages))
+        self._head, self._header, self._route, self.lead = copy, header, route, len(leading)
+
+    def _view(self, history: list[Any], first: int) -> list[tuple[Any, Json, Item]]:
+        arrived = []
+        for index in range(first, len(history)):
+            try:
+                copy, message = snapshot(history[index])
+                arrived.append((copy, message, self.format.item(message)))
+            except InputError as error:
+                raise InputError(f"message {self.lead + index + 1}: {error}") from None
+        self.unknown_blocks = _check_size([item for _, _, item in arrived])
+        return arrived
+
+    def _follow_layout(self, same: int) -> None:
+        plan, items = self.layout.plan, self.tally.items
+        if same < plan.length:
+            self.use(Plan())
+        elif plan.notices and same < len(items) and items[same].role == "user" and not is_request(items[same]):
+            self.use(plan)  # the caller has taken our notice into its own history
+        else:
+            self.layout.catch_up(same)
+
+    def use(self, plan: Plan) -> None:
+        self.adopt(Layout(self.format, self.messages, self.tally, plan))
+
+    def adopt(self, layout: Layout) -> None:
+        self.layout, self._lent = layout, {}
+
+    def digests(self, first: int = 0) -> list[str]:
+        """What identifies each prefix, from the one of length `first` to the whole history.
+
+        It ignores what clients move or drop between requests: cache markers, the spelling of text, and reasoning.
+        """
+        for item in self.tally.items[len(self._digests) - 1 :]:
+            parts = [part for part in item.parts if part.kind != "reasoning"]
+            spelled = jsonio.dumps(msgspec.to_builtins((item.role, item.name, parts)))
+            self._digests.append(blake2b(self._digests[-1] + spelled, digest_size=20).digest())
+        return [digest.hex() for digest in self._digests[first:]]
+
+    def arrange(self, messages: list[Any]) -> list[Any]:
+        """The request's message list under the layout, sharing the caller's untouched messages."""
+        layout = self.layout
+        if not layout.plan.edits:
+            return messages
+        if self._lent != layout.made:  # callers may change what they are given, and the layout must not follow
+            self._lent = {position: copy_json(message) for position, message in layout.made.items()}
+        return messages[: self.lead] + layout.arrange(messages[self.lead :], self._lent)
+
+
+def _check_size(items: "list[Item] | tuple[Item, ...]") -> bool:
+    """Refuse items past the limit before they are counted. Returns whether any has a block of an unknown kind."""
+    size, unknown = 0, False
+    for item in items:
+        for part in item.parts:
+            size += len(part.text)
+            unknown |= part.kind == "other"
+    if size > jsonio.MAX_BYTES:
+        raise InputError(f"the request is larger than the limit of {jsonio.MAX_BYTES >> 20} MiB")
+    return unknown

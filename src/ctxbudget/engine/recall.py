@@ -1,0 +1,47 @@
+"""Reads back what was cut, a page or a search at a time, within the limit of any other result."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+
+from ctxbudget.counting import Counter
+from ctxbudget.errors import InputError
+
+FOOTER = 24  # tokens
+AROUND = 160  # characters shown on each side of a match
+MAX_MATCHES = 2000
+
+
+def read_back(text: str, page: int, query: str | None, limit: int, count: Counter) -> str:
+    """One page of the text, or of the passages that hold `query`. A footer follows only where there are several."""
+    if query:
+        text = "\n".join(islice(_passages(text, query), MAX_MATCHES)) or "No match."
+    pages = list(_pages(text, max(limit - FOOTER, 4), count)) if count(text) > limit else [text]
+    if not 1 <= page <= len(pages):
+        raise InputError(f"there is no page {page}; the last is {len(pages)}")
+    return pages[0] if len(pages) == 1 else f"{pages[page - 1]}\n[page {page} of {len(pages)}]"
+
+
+def _passages(text: str, query: str) -> Iterator[str]:
+    line, counted, shown = 1, 0, 0
+    for match in re.finditer(re.escape(query), text, re.IGNORECASE):
+        if match.end() > shown:
+            line += text.count("\n", counted, match.start())
+            counted, shown = match.start(), match.end() + AROUND
+            yield f"[line {line}] {text[max(match.start() - AROUND, 0) : shown]}"
+
+
+def _pages(text: str, limit: int, count: Counter) -> Iterator[str]:
+    """Pages that add up to the text, each ending at a line's end where one is near."""
+    start, chars = 0, 3 * limit
+    while start < len(text):
+        end = start + chars
+        if end < len(text):
+            end = text.rfind("\n", start + chars * 3 // 4, end) + 1 or end
+        tokens = count(text[start:end])
+        if tokens <= limit or chars == 1:
+            yield text[start:end]
+            chars = max(min((end - start) * limit // max(tokens, 1) * 19 // 20, 8 * limit), 1)
+            start = end
+        else:
+            chars = max(min(end, len(text)) - start, 1) * limit // tokens * 9 // 10 or 1

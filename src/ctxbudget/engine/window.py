@@ -1,0 +1,62 @@
+"""Which window is in force for a route, and where that figure came from. It is never guessed from a name."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ctxbudget.compaction.policy import Policy
+from ctxbudget.config import BudgetSettings
+from ctxbudget.engine.state import StatedLimit
+from ctxbudget.meter import Route
+from ctxbudget.profiles import window_of
+
+MARGIN = 50  # an approximate count is trusted to one part in this many when output is fitted beside it
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    size: int
+    source: str
+    policy: Policy
+    shared: int | None  # what input and reserved output must fit together, where they must
+    default_output: int | None
+
+    def output_room(self, asked: int | None, total: int, *, exact: bool) -> int | None:
+        """The output limit to send instead of the one that was asked for, if that would not fit."""
+        reserved = asked or self.default_output
+        if self.shared is None or reserved is None:
+            return None
+        left = self.shared - total - (0 if exact else min(total // MARGIN, (self.shared - total) // 2))
+        return max(left, 1) if reserved > left else None
+
+
+def find_window(
+    route: Route, budget: BudgetSettings, given: int | None, stated: StatedLimit | None, inferred: int | None
+) -> Window | None:
+    """The least of what is configured or else published, what an error stated, and what a refusal implies."""
+    profile, settings = route.profile, route.compaction
+    known: list[tuple[int, str]] = []
+    if given:
+        known.append((given, "given"))
+    elif settings.context_window:
+        known.append((settings.context_window, "compaction.context_window"))
+    elif published := window_of(route.model, route.provider):
+        known.append(published)
+    shared = [known[0][0]] if known and profile.counts_output else []
+    if known and profile.input_limit:
+        known.append((profile.input_limit, "the model's input limit"))
+    configured = min(known)[0] if known else None
+    if stated:
+        known.append((stated.tokens, "stated by the provider"))
+        shared += [stated.tokens] if stated.counts_output or profile.counts_output else []
+    if inferred:
+        known.append((inferred, "inferred from a refusal"))
+    if not known:
+        return None
+    size, source = min(known, key=lambda each: each[0])
+    if size != configured and (budget.response_tokens or 0) > size // 2:
+        budget = replace(budget, response_tokens=None)  # it was chosen for a window that turned out not to be there
+    # A window far below the model's own is a budget, and the server's default output still fits beside it.
+    default = profile.default_output if (profile.default_output or size) < size // 2 else None
+    policy = Policy.of(size, budget, settings)
+    return Window(size, source, policy, min(shared, default=None), (stated and stated.default_output) or default)
