@@ -1,0 +1,164 @@
+"""The store in SQLite or PostgreSQL, as one set of statements.
+
+Whoever changes a scope's entries first writes its row in `scopes`, which locks it and gives it a new version. Versions
+are random, so one is not used again after a deletion or a restore. `version` and `log` are one statement each.
+"""
+
+import os
+import secrets
+import time as clock
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, delete, exists, insert, select, tuple_, update
+
+from ctxbudget import jsonio
+from ctxbudget.errors import InputError
+from ctxbudget.store.base import LedgerRow, Scope
+from ctxbudget.store.location import database_at
+from ctxbudget.store.tables import encode, entries, ledger, named, scope_id, scopes
+
+T = TypeVar("T")
+
+BATCH = 5000  # values in one statement, and ledger rows in memory at once
+
+_VERSION = select(scopes.c.version).where(scopes.c.scope == bindparam("scope"))
+_GET = select(entries.c.key, entries.c.value).where(
+    entries.c.scope == bindparam("scope"), entries.c.key.in_(bindparam("keys", expanding=True))
+)
+_LOG = insert(ledger).values({name: bindparam(name) for name in ("scope", "time", "record")}).inline()
+
+
+class SqlStore:
+    def __init__(self, source: str | os.PathLike[str]) -> None:
+        self._database = database = database_at(source)
+        self._version = database.shortcut(_VERSION)
+        self._log = database.shortcut(database.unsynced(_LOG))
+
+    def __repr__(self) -> str:
+        return f"SqlStore({self._database.label!r})"
+
+    def version(self, scope: Scope) -> int:
+        row = self._version({"scope": scope_id(scope)})
+        return row[0] if row else 0
+
+    def get(self, scope: Scope, keys: Sequence[str]) -> dict[str, bytes]:
+        database = self._database
+        # Several statements must not straddle a commit.
+        with database.transaction(database.BEGIN_SNAPSHOT) if len(keys) > BATCH else database.connect() as connection:
+            return _read(connection, scope_id(scope), keys)
+
+    def commit(self, scope: Scope, entries: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
+        if not entries:
+            return _holds(self.get(scope, list(expect)), expect)
+        return self._write(scope_id(scope), entries, expect)
+
+    def log(self, scope: Scope, row: LedgerRow) -> None:
+        record = jsonio.dumps(msgspec.to_builtins((scope, row)))
+        self._log({"scope": scope_id(scope), "time": row.time, "record": record})
+
+    def ledger(self, scope: Scope | None = None) -> Iterator[tuple[Scope, LedgerRow]]:
+        order = ledger.c.time, ledger.c.id
+        rows = select(*order, ledger.c.record).order_by(*order).limit(BATCH)
+        if scope is not None:
+            rows = rows.where(ledger.c.scope == scope_id(scope))
+        query = rows
+        while True:
+            # No connection is held while the caller works.
+            with self._database.connect() as connection:
+                page = connection.execute(query).all()
+            yield from (self._decode(row.record) for row in page)
+            if len(page) < BATCH:
+                return
+            query = rows.where(tuple_(*order) > (page[-1].time, page[-1].id))
+
+    def delete(self, name: str, tenant: str | None = None) -> int:
+        if not name:
+            return 0
+        with self._database.writing() as connection:
+            found = set(connection.scalars(select(ledger.c.scope).where(named(ledger, name, tenant)).distinct()))
+            connection.execute(delete(ledger).where(named(ledger, name, tenant)))
+            locked = _lock(connection, named(scopes, name, tenant))
+            _remove_entries(connection, locked)
+        self._database.erase_deleted()
+        return len(found.union(locked))
+
+    def delete_before(self, time: datetime) -> int:
+        cutoff, later = time.timestamp(), ledger.alias()
+        old = entries.c.written < cutoff
+
+        def logged_since(table: Table) -> ColumnElement[bool]:
+            return exists().where(later.c.scope == table.c.scope, later.c.time >= cutoff)
+
+        idle = ~named(scopes, "") & (scopes.c.written < cutoff) & ~logged_since(scopes)
+        unnamed_with_old = named(scopes, "") & exists().where(entries.c.scope == scopes.c.scope, old)
+        in_use = exists().where(scopes.c.scope == ledger.c.scope) | logged_since(ledger)
+        with self._database.writing() as connection:
+            removed = _remove_entries(connection, _lock(connection, idle | unnamed_with_old), old)
+            connection.execute(delete(ledger).where(ledger.c.time < cutoff, named(ledger, "") | ~in_use))
+        self._database.erase_deleted()
+        return removed
+
+    def close(self) -> None:
+        """Close the idle connections. Another store at the same location opens new ones as it needs them."""
+        self._database.engine.dispose()
+
+    def _write(self, scope: bytes, values: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
+        shared = {"scope": scope, "written": clock.time()}
+        with self._database.writing() as connection:
+            self._upsert(connection, scopes, [{**shared, "version": _new_version()}])
+            if not _holds(_read(connection, scope, list(expect)), expect):
+                connection.rollback()
+                return False
+            rows = [{**shared, "key": encode(key), "value": value} for key, value in values.items()]
+            self._upsert(connection, entries, rows)
+            return True
+
+    def _upsert(self, connection: Connection, table: Table, rows: Sequence[Mapping[str, object]]) -> None:
+        statement = self._database.insert(table)
+        changes = {column.name: statement.excluded[column.name] for column in table.c if not column.primary_key}
+        connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)
+
+    def _decode(self, record: bytes) -> tuple[Scope, LedgerRow]:
+        try:
+            return msgspec.convert(jsonio.loads(record), tuple[Scope, LedgerRow])
+        except (InputError, msgspec.ValidationError):
+            raise self._database.failure("a row of the ledger is damaged") from None
+
+
+def _new_version() -> int:
+    return secrets.randbits(62) + 1
+
+
+def _batches(values: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (values[start : start + BATCH] for start in range(0, len(values), BATCH))
+
+
+def _holds(found: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
+    return all(found.get(key) == value for key, value in expect.items())
+
+
+def _read(connection: Connection, scope: bytes, keys: Sequence[str]) -> dict[str, bytes]:
+    spelled = {encode(key): key for key in keys}
+    return {
+        spelled[key]: value
+        for batch in _batches(list(spelled))
+        for key, value in connection.execute(_GET, {"scope": scope, "keys": batch})
+    }
+
+
+def _lock(connection: Connection, which: ColumnElement[bool]) -> Sequence[bytes]:
+    renew = update(scopes).where(which).values(version=_new_version())
+    return connection.scalars(renew.returning(scopes.c.scope)).all()
+
+
+def _remove_entries(connection: Connection, locked: Sequence[bytes], *only: ColumnElement[bool]) -> int:
+    """Remove entries of locked scopes, and then the scopes that are empty. Returns how many entries."""
+    removed = 0
+    empty = ~exists().where(entries.c.scope == scopes.c.scope)
+    for batch in _batches(locked):
+        removed += connection.execute(delete(entries).where(entries.c.scope.in_(batch), *only)).rowcount
+        connection.execute(delete(scopes).where(scopes.c.scope.in_(batch), empty))
+    return removed

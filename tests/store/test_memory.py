@@ -1,0 +1,55 @@
+import tracemalloc
+
+from ctxbudget.formats.view import Usage
+from ctxbudget.store import FACTS, LedgerRow, MemoryStore, Scope
+
+ANN, BOB = Scope(name="ann"), Scope(name="bob")
+BLOCK = bytes(10_000)
+THREE_BLOCKS = 36_000
+ROW = LedgerRow(1.0, "", None, "m", Usage())
+
+
+def test_the_least_recently_used_entry_goes_first():
+    store = MemoryStore(THREE_BLOCKS)
+    store.commit(ANN, dict.fromkeys("abc", BLOCK), {})
+    store.get(ANN, ["a"])
+    version = store.version(ANN)
+    store.commit(BOB, {"a": BLOCK}, {})
+    assert list(store.get(ANN, "abc")) == ["a", "c"]
+    assert store.version(ANN) not in (0, version)
+
+
+def test_facts_outlast_newer_entries_and_rows():
+    store = MemoryStore(THREE_BLOCKS)
+    store.commit(ANN, {FACTS: b"express"}, {})
+    for n in range(100):
+        store.commit(BOB, {str(n): BLOCK}, {})
+        store.log(BOB, ROW)
+    store.commit(BOB, {"larger than the store": BLOCK * 10}, {})
+    assert store.get(ANN, [FACTS]) == {FACTS: b"express"}
+
+
+def test_a_conversation_in_use_keeps_its_facts_longer_than_idle_ones():
+    store = MemoryStore(THREE_BLOCKS)
+    store.commit(ANN, {FACTS: BLOCK}, {})
+    for n in range(10):
+        store.log(ANN, ROW)
+        store.commit(Scope(name=str(n)), {FACTS: BLOCK}, {})
+    assert store.get(ANN, [FACTS])
+    assert store.version(Scope(name="0")) == 0
+
+
+def test_many_small_conversations_stay_within_the_bound():
+    store = MemoryStore(200_000)
+    tracemalloc.start()
+    try:
+        for n in range(5000):
+            store.commit(Scope(name=f"entry {n}"), {"a": b"1"}, {})
+            store.commit(Scope(name=f"refused {n}"), {"a": b"1"}, {"a": b"0"})
+            store.log(Scope(name=f"row {n}"), LedgerRow(n, "", None, "m", Usage()))
+        # Other tests' threads may be allocating too.
+        ours = [tracemalloc.Filter(True, "*/store/*")]
+        held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
+    finally:
+        tracemalloc.stop()
+    assert 20_000 < held < 300_000
