@@ -96,25 +96,36 @@ def test_files_are_readable_by_their_owner_only(path, exists):
     assert [file.stat().st_mode & 0o777 for file in path.parent.iterdir()] == [0o600] * 3
 
 
-@pytest.mark.parametrize("by_date", [False, True])
-def test_deleted_content_is_gone_from_the_files(path, by_date):
+def on_disk(path):
+    return b"".join(file.read_bytes() for file in path.parent.iterdir())
+
+
+def test_deleted_content_is_gone_from_the_files(path):
     store, rng = open_store(path), random.Random(0)
-    secret = Scope(name="SECRET")
-    for _ in range(300):
-        for scope in (secret, ANN):
-            text = scope.name.encode()
-            store.commit(scope, {text.decode() + str(rng.random()): text * rng.choice([1, 5, 40, 2000])}, {})
-            store.log(scope, ROW)
-    cutoff = datetime.now(UTC)
-    store.log(ANN, LedgerRow(cutoff.timestamp() + 1, "", None, "m", Usage()))
+    names = [f"<customer {n}>" for n in range(20)]
+    # Rows of mixed sizes that are rewritten move between pages, and leave copies behind.
+    for name in rng.choices(names, k=300):
+        entries = {str(rng.randrange(60)): name.encode() * rng.choice([1, 5, 20, 50, 400]) for _ in range(4)}
+        store.commit(Scope(name=name), entries, {})
+        store.log(Scope(name=name), ROW)
+    for name in names[1:]:
+        assert on_disk(path).count(name.encode()) > 0
+        store.delete(name)
+        assert on_disk(path).count(name.encode()) == 0
+    assert store.delete_before(datetime.now(UTC))
+    assert on_disk(path).count(b"customer") == 0
 
-    def on_disk():
-        return b"".join(file.read_bytes() for file in path.parent.iterdir())
 
-    assert b"SECRET" in on_disk()
-    assert store.delete_before(cutoff) if by_date else store.delete("SECRET")
-    assert on_disk().count(b"SECRET") == 0
-    assert store.version(ANN)
+def test_an_erasure_that_a_reader_held_up_is_reported_and_made_up_for(short_waits, path):
+    store = open_store(path)
+    store.commit(ANN, {"a": b"private"}, {})
+    with outsider(str(path)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM ctxbudget_entries").fetchall()
+        with pytest.raises(StoreError, match="delete again"):
+            store.delete("ann")
+    assert store.delete("ann") == 0
+    assert on_disk(path).count(b"private") == 0
 
 
 def test_a_locked_database_fails_and_then_recovers(short_waits, location):
@@ -165,21 +176,24 @@ def test_a_replaced_file_is_the_one_that_is_used(tmp_path):
     store.commit(ANN, {"a": b"live"}, {})
     backup.commit(ANN, {"a": b"backup"}, {})
     backup.close()
+    old = store.version(ANN)
     (tmp_path / "live").rename(tmp_path / "old")
     (tmp_path / "backup").rename(tmp_path / "live")
+    assert store.version(ANN) != old
     assert store.get(ANN, ["a"]) == {"a": b"backup"}
 
 
 def test_a_server_that_restarts_is_used_again(postgres_server, postgres_url):
     busy, idle = open_store(postgres_url), open_store(postgres_url.replace("postgresql:", "postgres:"))
     busy.commit(ANN, {"a": b"1"}, {})
+    version = idle.version(ANN)
     postgres_server.stop()
     try:
         with pytest.raises(StoreError, match=r"127\.0\.0\.1"):
             busy.version(ANN)
     finally:
         postgres_server.start()
-    assert busy.version(ANN) == idle.version(ANN) != 0
+    assert busy.version(ANN) == idle.version(ANN) == version
 
 
 @posix

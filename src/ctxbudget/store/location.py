@@ -63,7 +63,7 @@ def _path(name: str) -> Path:
 
 def _close_idle_connections() -> None:
     for database in list(_open.values()):
-        database.engine.dispose()
+        database.close_idle()
 
 
 if hasattr(os, "register_at_fork"):

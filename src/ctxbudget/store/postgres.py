@@ -44,12 +44,12 @@ class Postgres(Database):
 
     def __init__(self, url: URL) -> None:
         label = URL.create("postgresql", url.username, None, url.host, url.port, url.database)
-        super().__init__(str(label), url.set(drivername="postgresql+psycopg", query={**_PARAMETERS, **url.query}))
+        url = url.set(drivername="postgresql+psycopg", query={**_PARAMETERS, **url.query})
+        super().__init__(str(label), url, _check_open, paramstyle="format")
         event.listen(
             self.engine, "do_connect", lambda dialect, record, args, options: _Impatient.connect(*args, **options)
         )
         event.listen(self.engine, "connect", _limit_waits)
-        event.listen(self.engine, "checkout", _check_open)
 
     def writing(self) -> AbstractContextManager[Connection]:
         # Whatever the server's default, a writer that waited for a lock must see what was committed meanwhile.
@@ -61,8 +61,8 @@ class Postgres(Database):
     def unsynced(self, statement: Insert) -> Insert:
         return statement.returning(text("set_config('synchronous_commit', 'off', true)"))
 
-    def erase_deleted(self) -> None:
-        """The server's vacuum and its backups are the operator's."""
+    def deleting(self) -> AbstractContextManager[Connection]:
+        return self.writing()  # the server's vacuum and its backups are the operator's
 
     def _lock_schema(self, connection: Connection) -> None:
         connection.execute(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))

@@ -41,7 +41,7 @@ class SqlStore:
         return f"SqlStore({self._database.label!r})"
 
     def version(self, scope: Scope) -> int:
-        row = self._version({"scope": scope_id(scope)})
+        row = self._version(scope_id(scope))
         return row[0] if row else 0
 
     def get(self, scope: Scope, keys: Sequence[str]) -> dict[str, bytes]:
@@ -57,7 +57,7 @@ class SqlStore:
 
     def log(self, scope: Scope, row: LedgerRow) -> None:
         record = jsonio.dumps(msgspec.to_builtins((scope, row)))
-        self._log({"scope": scope_id(scope), "time": row.time, "record": record})
+        self._log(scope_id(scope), row.time, record)
 
     def ledger(self, scope: Scope | None = None) -> Iterator[tuple[Scope, LedgerRow]]:
         order = ledger.c.time, ledger.c.id
@@ -77,12 +77,11 @@ class SqlStore:
     def delete(self, name: str, tenant: str | None = None) -> int:
         if not name:
             return 0
-        with self._database.writing() as connection:
+        with self._database.deleting() as connection:
             found = set(connection.scalars(select(ledger.c.scope).where(named(ledger, name, tenant)).distinct()))
             connection.execute(delete(ledger).where(named(ledger, name, tenant)))
             locked = _lock(connection, named(scopes, name, tenant))
             _remove_entries(connection, locked)
-        self._database.erase_deleted()
         return len(found.union(locked))
 
     def delete_before(self, time: datetime) -> int:
@@ -95,15 +94,14 @@ class SqlStore:
         idle = ~named(scopes, "") & (scopes.c.written < cutoff) & ~logged_since(scopes)
         unnamed_with_old = named(scopes, "") & exists().where(entries.c.scope == scopes.c.scope, old)
         in_use = exists().where(scopes.c.scope == ledger.c.scope) | logged_since(ledger)
-        with self._database.writing() as connection:
+        with self._database.deleting() as connection:
             removed = _remove_entries(connection, _lock(connection, idle | unnamed_with_old), old)
             connection.execute(delete(ledger).where(ledger.c.time < cutoff, named(ledger, "") | ~in_use))
-        self._database.erase_deleted()
         return removed
 
     def close(self) -> None:
         """Close the idle connections. Another store at the same location opens new ones as it needs them."""
-        self._database.engine.dispose()
+        self._database.close_idle()
 
     def _write(self, scope: bytes, values: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
         shared = {"scope": scope, "written": clock.time()}

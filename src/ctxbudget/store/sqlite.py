@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Insert, QueuePool, Table, event, inspect
+from sqlalchemy import URL, Connection, Insert, QueuePool, Table, inspect
 from sqlalchemy.dialects.sqlite import insert
 from sqlalchemy.exc import InvalidatePoolError
 
@@ -21,11 +21,9 @@ class Sqlite(Database):
     BEGIN_SNAPSHOT = "BEGIN"
 
     def __init__(self, path: Path) -> None:
-        super().__init__(
-            str(path), URL.create("sqlite"), creator=partial(_connect, path), poolclass=QueuePool, paramstyle="named"
-        )
+        check, connect = partial(_check_file, str(path)), partial(_connect, path)
+        super().__init__(str(path), URL.create("sqlite"), check, creator=connect, poolclass=QueuePool)
         self.path = path
-        event.listen(self.engine, "checkout", partial(_check_file, str(path)))
 
     def prepare(self) -> None:
         try:
@@ -65,10 +63,25 @@ class Sqlite(Database):
     def unsynced(self, statement: Insert) -> Insert:
         return statement
 
-    def erase_deleted(self) -> None:
+    @contextmanager
+    def deleting(self) -> Iterator[Connection]:
+        """`secure_delete` misses the copies that a row leaves as it moves between pages, so the file is rebuilt.
+
+        `user_version` is 1 while that is owed, so that the next deletion makes up for one that was interrupted.
+        """
+        with self.writing() as connection:
+            run = connection.exec_driver_sql
+            changes = run("SELECT total_changes()").scalar()
+            yield connection
+            if run("SELECT total_changes()").scalar() == changes and not run("PRAGMA user_version").scalar():
+                return
+            run("PRAGMA user_version = 1")
         with self.connect() as connection:
-            if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
-                raise self.failure("deleted, but another user of the file keeps a copy in its WAL; delete again")
+            run = connection.exec_driver_sql
+            run("VACUUM")
+            if run("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                raise self.failure("deleted, but a reader keeps the old content in the file; delete again")
+            run("PRAGMA user_version = 0")
 
     def _lock_schema(self, connection: Connection) -> None:
         """A writer has the whole file."""
