@@ -95,7 +95,12 @@ def _from_tables(tables: Mapping[str, Any]) -> Config:
 
 
 def _provider(name: str, table: Any) -> ProviderSettings:
-    return _convert(table, ProviderSettings, f"providers.{name}")
+    from ctxbudget.formats import FORMATS
+
+    settings = _convert(table, ProviderSettings, f"providers.{name}")
+    if settings.format is not None and settings.format not in FORMATS:
+        raise ConfigError(f"providers.{name}.format: expected one of {', '.join(FORMATS)}")
+    return settings
 
 
 def _convert(value: Any, kind: type[T], table: str = "") -> T:

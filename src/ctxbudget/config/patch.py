@@ -33,7 +33,7 @@ def camel_case(message: str) -> str:
     return re.sub(r"(?<=[a-z])_([a-z])", lambda match: match[1].upper(), message)
 
 
-def _compose(rows: Sequence[Any]) -> list[Mapping[str, Any]]:
+def _compose(rows: Sequence[Any]) -> dict[object, Mapping[str, Any]]:
     entries: dict[object, Mapping[str, Any]] = {}
     for number, row in enumerate(rows, 1):
         if not isinstance(row, Mapping) or not ("id" in row or "insert" in row):
@@ -44,22 +44,27 @@ def _compose(rows: Sequence[Any]) -> list[Mapping[str, Any]]:
         for entry in given:
             key = str(entry["id"]) if "id" in entry else object()
             entries[key] = {**entries.get(key, {}), **entry}
-    return list(entries.values())
+    return entries
 
 
-def _enabled(entries: Sequence[Any]) -> Iterator[Mapping[str, Any]]:
-    """The entries, then those in their groups and presets."""
-    waiting, seen = deque(entries), set()  # YAML aliases can repeat an entry, or nest it in itself
+def _enabled(entries: Mapping[object, Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    """The entries, then those in their groups and presets. A row reaches into a group, but not into a preset."""
+    waiting = deque((entry, entries) for entry in entries.values())
+    seen = set()  # YAML aliases can repeat an entry, or nest it in itself
     while waiting:
-        entry = waiting.popleft()
-        if not isinstance(entry, Mapping) or id(entry) in seen or entry.get("disabled") is True:
+        written, rows = waiting.popleft()
+        if id(written) in seen:
             continue
-        seen.add(id(entry))
+        seen.add(id(written))
+        entry = {**written, **rows.get(str(written.get("id")), {})}
+        if entry.get("disabled") is True:
+            continue
         yield entry
-        config = entry.get("config")
-        nested = config.get("plugins") if isinstance(config, Mapping) else config
+        nested = entry.get("config")
+        if isinstance(nested, Mapping):
+            nested, rows = nested.get("plugins"), {}
         if isinstance(nested, list):
-            waiting += nested
+            waiting += [(each, rows) for each in nested if isinstance(each, Mapping)]
 
 
 def _snake_case(config: Any, *, policy: bool = False) -> Any:
