@@ -1,6 +1,5 @@
 """Tokenizers that need a package which ctxbudget does not install by itself."""
 
-import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -31,8 +30,8 @@ def load_tokenizer_json(path: "Path") -> Callable[[str], int]:
 
 def load_ctok(name: str) -> Callable[[str], int]:
     """Count with ctok, less the frame that it adds for a whole message."""
-    needs = "the ctok package: pip install 'ctxbudget[ctok]'" if sys.version_info >= (3, 12) else "Python 3.12 or later"
-    token_count = _import("ctok", f"tokenizer {name!r} needs {needs}").token_count
+    advice = f"tokenizer {name!r} needs Python 3.12 or later and the ctok extra: pip install 'ctxbudget[ctok]'"
+    token_count = _import("ctok", advice).token_count
     version = CTOK_VERSIONS[name]
     frame = token_count("a", version) - 1
     return lambda text: max(token_count(without_surrogates(text), version) - frame, 0) if text else 0

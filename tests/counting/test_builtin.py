@@ -1,0 +1,122 @@
+"""The built-in tokenizers against their makers' definitions."""
+
+import base64
+import functools
+import hashlib
+import json
+import random
+import runpy
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import regex
+import tiktoken
+import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
+from tiktoken_ext import openai_public
+
+from ctxbudget.counting import builtin, count
+
+VOCABULARIES = Path(builtin.__file__).parent / "vocabularies"
+NAMES = list(builtin.PATTERNS)
+SAMPLES = [
+    "",
+    "Hello, world! It's 12345678 o'clock; THEY'LL   wait.  \n\n",
+    "客户选择了快递，订单号 20270102。カタカナ・ひらがな゛ 한국어　　全角",
+    "def f(x):\r\n\treturn {'a': x ** 2}  # note\n\n\n    pass\n",
+    "👩‍👩‍👧 🇩🇪 ❤️ e\u0301 ½ ٣٤",
+    "lone \ud83d and \udc00, paired \ud83d\ude00",
+    "<|endoftext|> <think></think> <｜begin▁of▁sentence｜> \U0010ffff",
+    "\0\0\0a \x1b[31mred\u200b\u200b\ufeff",
+    *(run * n + end for run in " \0" for n in (511, 512, 513, 1024, 1025) for end in ("", "x", "1", "中", "\n")),
+]
+FRAGMENTS = [*" \t\r\n\xa0\u3000aZéǅʰ中龥龦あ・゛1½.,/'_$😀\u0301\0\u200b\ud800", "  ", "'s", "'LL", "the", "123"]
+# The stages of DeepSeek's tokenizer.json. Each splits every piece of the one before.
+STAGES = [
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    r"[!-/:-@\[-`{-~][A-Za-z]+|[^\r\n\p{L}\p{P}\p{S}]?[\p{L}\p{M}]+| ?[\p{P}\p{S}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+]
+
+
+@functools.cache
+def openai_encoding(name):
+    """tiktoken's own definition, with our vocabulary once that has proved to be the file that tiktoken pins."""
+
+    def load(url, expected_hash):
+        ranks = builtin._ranks(name)
+        rank_file = b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks.items())
+        assert hashlib.sha256(rank_file).hexdigest() == expected_hash
+        return ranks
+
+    with mock.patch.object(openai_public, "load_tiktoken_bpe", load):
+        return tiktoken.Encoding(**getattr(openai_public, name)())
+
+
+@functools.cache
+def unsplit(name):
+    return tiktoken.Encoding(name, pat_str="(?s).+", mergeable_ranks=builtin._ranks(name), special_tokens={})
+
+
+def reference(name, text):
+    if name != "deepseek_v4":
+        return len(openai_encoding(name).encode_ordinary(text))
+    pieces = [builtin.without_surrogates(text)]
+    for stage in STAGES:
+        pieces = [part for piece in pieces for part in regex.split(f"({stage})", piece) if part]
+    return sum(len(unsplit(name).encode_ordinary(piece)) for piece in pieces)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_samples_count_as_the_maker_defines(name):
+    texts = [*SAMPLES, "".join(SAMPLES)]
+    assert [count(text, name) for text in texts] == [reference(name, text) for text in texts]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@given(text=st.lists(st.sampled_from(FRAGMENTS), max_size=40).map("".join), repeats=st.sampled_from([1, 30]))
+def test_any_mix_of_character_classes_counts_as_the_maker_defines(name, text, repeats):
+    assert count(text * repeats, name) == reference(name, text * repeats)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_megabyte_of_spaces_is_counted_though_tiktokens_own_pattern_panics(name):
+    spaces = " " * 1_000_100
+    assert count(spaces + " end", name) == len(unsplit(name).encode_ordinary(spaces)) + count(" end", name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("character", ["a", "\0", "中"])
+def test_a_megabyte_of_one_character_is_exact(name, character):
+    text = character * (1_000_100 // len(character.encode()))
+    assert count(text, name) == reference(name, text)
+
+
+def test_deepseek_counts_as_tokenizers_does_with_the_makers_file(data, tmp_path):
+    path = tmp_path / "tokenizer.json"
+    with zstandard.open(data / "vocab/deepseek_v4.tokenizer.json.zst") as file:
+        path.write_bytes(file.read())
+    with zstandard.open(data / "runs/runs.jsonl.zst") as file:
+        real = file.read(300_000).decode(errors="ignore")
+    rng = random.Random(0)
+    texts = [*SAMPLES, real, real.replace("\\n", "\n"), " " * 1_000_100 + "x"]
+    texts += ["".join(rng.choices(FRAGMENTS, k=30)) for _ in range(2000)]
+    texts += [json.dumps(text) for text in SAMPLES]
+    assert [count(text) for text in texts] == [count(text, path) for text in texts]
+
+
+def packed(name):
+    return zstandard.decompress((VOCABULARIES / f"{name}.msgpack.zst").read_bytes())
+
+
+def test_the_vocabularies_have_their_published_hashes():
+    lines = [f"{hashlib.sha256(packed(name)).hexdigest()}  {name}.msgpack" for name in sorted(NAMES)]
+    assert (VOCABULARIES / "SHA256SUMS").read_text().splitlines() == lines
+
+
+def test_the_script_derives_the_vocabularies_in_the_wheel(data):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "scripts/build_vocabularies.py"))
+    derived = {source.partition(".")[0]: script["derive"](data / "vocab" / source) for source in script["SOURCES"]}
+    assert [name for name in NAMES if derived[name] != packed(name)] == []
