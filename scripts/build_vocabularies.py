@@ -2,8 +2,8 @@
 
     python scripts/build_vocabularies.py FOLDER
 
-FOLDER holds the files named in SOURCES, compressed with zstd. Each becomes a zstd-compressed MessagePack list of token
-bytes in merge order. A source with another hash is refused. SHA256SUMS gets the hash of each list before compression.
+FOLDER holds the files named in SOURCES, compressed with zstd. A source with another hash is refused. The
+README beside the results gives their format.
 """
 
 import argparse
@@ -12,7 +12,6 @@ import hashlib
 import json
 from pathlib import Path
 
-import msgspec
 import zstandard
 
 TARGET = Path(__file__).parent.parent / "src/ctxbudget/counting/vocabularies"
@@ -38,12 +37,19 @@ def from_tokenizer_json(source: bytes) -> list[bytes]:
     return [bytes(byte_of[letter] for letter in token) for token in dict.fromkeys([*byte_of, *merged])]
 
 
+def pack(tokens: list[bytes]) -> bytes:
+    single, merged = tokens[:256], tokens[256:]
+    if any(len(token) != 1 for token in single) or any(b"\xff" in token for token in merged):
+        raise SystemExit("this vocabulary does not fit the format")
+    return b"".join(single) + b"\xff".join(merged)
+
+
 def derive(path: Path) -> bytes:
     with zstandard.open(path) as file:
         source = file.read()
     if hashlib.sha256(source).hexdigest() != SOURCES[path.name]:
         raise SystemExit(f"{path}: its content does not have the expected SHA-256")
-    return msgspec.msgpack.encode(from_tokenizer_json(source) if ".json" in path.suffixes else from_rank_file(source))
+    return pack(from_tokenizer_json(source) if ".json" in path.suffixes else from_rank_file(source))
 
 
 def main() -> None:
@@ -52,7 +58,7 @@ def main() -> None:
     folder = parser.parse_args().folder
     sums = []
     for source in SOURCES:
-        name, packed = source.partition(".")[0] + ".msgpack", derive(folder / source)
+        name, packed = source.partition(".")[0] + ".tokens", derive(folder / source)
         (TARGET / f"{name}.zst").write_bytes(zstandard.ZstdCompressor(level=19, write_checksum=True).compress(packed))
         sums.append(f"{hashlib.sha256(packed).hexdigest()}  {name}\n")
     (TARGET / "SHA256SUMS").write_text("".join(sums))

@@ -108,11 +108,11 @@ def test_deepseek_counts_as_tokenizers_does_with_the_makers_file(data, tmp_path)
 
 
 def packed(name):
-    return zstandard.decompress((VOCABULARIES / f"{name}.msgpack.zst").read_bytes())
+    return zstandard.decompress((VOCABULARIES / f"{name}.tokens.zst").read_bytes())
 
 
 def test_the_vocabularies_have_their_published_hashes():
-    lines = [f"{hashlib.sha256(packed(name)).hexdigest()}  {name}.msgpack" for name in sorted(NAMES)]
+    lines = [f"{hashlib.sha256(packed(name)).hexdigest()}  {name}.tokens" for name in sorted(NAMES)]
     assert (VOCABULARIES / "SHA256SUMS").read_text().splitlines() == lines
 
 

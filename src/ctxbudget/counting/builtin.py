@@ -99,9 +99,8 @@ def without_surrogates(text: str) -> str:
 def _ranks(name: str) -> dict[bytes, int]:
     from pathlib import Path
 
-    import msgspec
     import zstandard
 
-    packed = (Path(__file__).parent / "vocabularies" / f"{name}.msgpack.zst").read_bytes()
-    tokens = msgspec.msgpack.decode(zstandard.decompress(packed))
+    packed = zstandard.decompress((Path(__file__).parent / "vocabularies" / f"{name}.tokens.zst").read_bytes())
+    tokens = [bytes([byte]) for byte in packed[:256]] + packed[256:].split(b"\xff")
     return dict(zip(tokens, range(len(tokens)), strict=True))
