@@ -11,6 +11,7 @@ from ctxbudget.errors import InputError
 from ctxbudget.formats.base import Format, thinking_budget
 from ctxbudget.formats.fields import (
     CACHE_KEYS,
+    CREDENTIALS,
     as_object,
     as_text,
     blocks,
@@ -30,8 +31,8 @@ from ctxbudget.jsonio import Json
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _THINKING = ("thinking", "redacted_thinking")
-_SETTINGS = ("mcp_servers", "context_management", "speed")
-_NOT_IN_SUMMARY = ("stop_sequences", "output_format", "compaction", "prefill", "resumption", "fallback_credit_token")
+_SETTINGS = ("context_management", "speed")
+_NOT_IN_SUMMARY = ("stop_sequences", "output_format", "compaction", "resumption", "fallback_credit_token")
 _MAX_MARKERS = 4
 
 
@@ -40,7 +41,7 @@ class Anthropic(Format):
     history_key = "messages"
     header_keys = (
         *("model", "system", "tools", "tool_choice", "thinking", "output_config", "output_format", "thread"),
-        *_SETTINGS,
+        *("mcp_servers", *_SETTINGS),
     )
 
     def header(self, request: Json, leading: list[Json]) -> Header:
@@ -49,6 +50,9 @@ class Anthropic(Format):
         output = child(config, "format") or child(request, "output_format")
         prompt = [{"role": "system", "content": request["system"]}] if request.get("system") else []
         chosen = string(choice, "type") or "auto"
+        settings = given(request, _SETTINGS) | given(choice, ("disable_parallel_tool_use",))
+        if servers := children(request, "mcp_servers"):
+            settings["mcp_servers"] = [without(server, CREDENTIALS) for server in servers]
         return Header(
             model=string(request, "model"),
             system=tuple(map(self.item, prompt + leading)),
@@ -57,9 +61,7 @@ class Anthropic(Format):
             response_schema={"schema": child(output, "schema")} if output else None,
             thinking="disabled" if thinking == "between_tools" else thinking,
             effort=string(config, "effort"),
-            settings=given(request, _SETTINGS)
-            | given(choice, ("disable_parallel_tool_use",))
-            | given(config, ("task_budget",)),
+            settings=settings | given(config, ("task_budget",)),
             partial=child(request, "thread").get("type") == "continue",
             demands_thinking=thinking == "enabled",
         )
@@ -264,8 +266,9 @@ def _usage(counts: Json) -> Usage:
 def _reply(message: Json, content: list[Json], counts: Json, error: Json | None) -> Reply:
     usage, steps = _usage(counts), children(counts, "iterations")
     # The totals add up every pass of a server-side loop, and only the first pass read the request as it was sent.
+    # A compaction pass does not count what it read, and the passes after it read something else.
     if steps:
-        context = _usage(steps[0]).prompt
+        context = 0 if steps[0].get("type") == "compaction" else _usage(steps[0]).prompt
     else:
         context = (
             0 if any(block.get("type") in ("server_tool_use", "mcp_tool_use") for block in content) else usage.prompt

@@ -110,7 +110,7 @@ class Format(ABC):
         """
         as_object(request, "a request")
         unwanted = {*dropped, "stream", "stream_options", *(key for key in request if key.startswith("dsh_"))}
-        if not model or model == (request.get("model") or model):
-            return {**without(request, unwanted), **({"model": model} if model else {}), self.history_key: messages}
+        if not model or model == request.get("model"):
+            return {**without(request, unwanted), self.history_key: messages}
         bare = [message for message in map(self.without_reasoning, messages) if message is not None]
         return {**without(request, {*unwanted, *tuned, *_TUNING}), "model": model, self.history_key: bare}

@@ -11,6 +11,7 @@ from ctxbudget.formats.view import Kind, Media, Part
 from ctxbudget.jsonio import TOO_DEEP, Json, compact
 
 CACHE_KEYS = ("cache_control", "prompt_cache_breakpoint")
+CREDENTIALS = ("authorization", "authorization_token", "headers")  # of a remote tool server; never part of a view
 
 _NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false", type(None): "null"}
 

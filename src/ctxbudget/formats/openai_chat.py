@@ -4,7 +4,6 @@ Unsigned reasoning is never removed, because DeepSeek refuses a tool conversatio
 three spellings: OpenRouter's `reasoning_details`, LiteLLM's `thinking_blocks`, and Google's `extra_content` on a call.
 """
 
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -35,7 +34,6 @@ _NOT_IN_SUMMARY = (
     *("grammar", "json_schema", "guided_json", "guided_regex", "guided_choice", "structured_outputs"),
     *("context_management", "web_search_options"),
 )
-_OPENAI_MODEL = re.compile(r"(?:^|[/:])(?:gpt-(?!oss)|chatgpt|o\d|codex)")  # these refuse or deprecate max_tokens
 
 
 class OpenAIChat(Format):
@@ -101,8 +99,8 @@ class OpenAIChat(Format):
 
     def with_output_limit(self, request: Json, tokens: int) -> Json:
         keys = list(given(as_object(request, "a request"), _LIMITS))
-        if not keys:
-            keys = ["max_completion_tokens" if _OPENAI_MODEL.search(string(request, "model")) else "max_tokens"]
+        if not keys:  # OpenAI's reasoning models refuse max_tokens, and some other hosts know nothing else
+            keys = ["max_completion_tokens" if common.names_openai_model(request) else "max_tokens"]
         limited = {**request, **dict.fromkeys(keys, tokens)}
         for key, budget in (("thinking", "budget_tokens"), ("reasoning", "max_tokens")):
             if number(child(request, key), budget) >= tokens:
@@ -111,14 +109,11 @@ class OpenAIChat(Format):
         return limited
 
     def summary_request(self, request: Json, messages: list[Any], max_tokens: int, model: str | None) -> Json:
-        # A choice of "none" is not set, since some hosts then leave the tools out of the prompt and the cache misses.
-        choices = given(as_object(request, "a request"), ("tool_choice", "function_call"))
-        forced = [key for key, choice in choices.items() if common.forces(choice)]
         tuned = (*_THINKING, *_LIMITS, "verbosity", "extra_body")
-        summary = self._redirected(request, messages, model, (*_NOT_IN_SUMMARY, *forced), tuned)
+        summary = self._redirected(request, messages, model, _NOT_IN_SUMMARY, tuned)
         if summary.get("extra_body"):
             summary["extra_body"] = without(child(summary, "extra_body"), _NOT_IN_SUMMARY)
-        return self.with_output_limit(summary, max_tokens)
+        return self.with_output_limit(common.discouraging_calls(summary), max_tokens)
 
     def tool_definition(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}

@@ -3,11 +3,13 @@
 Other hosts copy both formats and add fields of their own, so those are read here too.
 """
 
+import re
 from typing import Any
 
 from ctxbudget.errors import InputError
 from ctxbudget.formats.fields import (
     CACHE_KEYS,
+    CREDENTIALS,
     as_object,
     blocks,
     child,
@@ -24,6 +26,7 @@ from ctxbudget.jsonio import Json
 
 GEMINI_PLACEHOLDER = "skip_thought_signature_validator"  # Gemini's documented stand-in for a call's lost signature
 
+_OPENAI_MODEL = re.compile(r"(?:^|[/:])(?:gpt-(?!oss)|chatgpt|o\d|codex)")
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -114,7 +117,7 @@ def tool(definition: Json) -> Tool:
         strict=bool(body.get("strict")),
         builtin=kind not in ("function", "custom", "namespace"),
         deferred=bool(definition.get("defer_loading")),
-        raw=without(definition, CACHE_KEYS),
+        raw=without(definition, CACHE_KEYS + CREDENTIALS),
     )
 
 
@@ -128,8 +131,19 @@ def tool_choice(choice: Any) -> str:
     return kind if kind in ("auto", "none", "required") else f"tool:{string(body, 'name') or kind}"
 
 
-def forces(choice: Any) -> bool:
-    return tool_choice(choice) not in ("auto", "none")
+def names_openai_model(request: Json) -> bool:
+    return bool(_OPENAI_MODEL.search(string(request, "model")))
+
+
+def discouraging_calls(request: Json) -> Json:
+    """The request with no forced tool, and with calls forbidden where that keeps the cache.
+
+    OpenAI documents that it does. Other hosts may leave the tools out of the prompt under a choice of "none".
+    """
+    if request.get("tools") and names_openai_model(request):
+        return {**request, "tool_choice": "none"}
+    choices = given(request, ("tool_choice", "function_call"))
+    return without(request, [key for key, choice in choices.items() if tool_choice(choice) not in ("auto", "none")])
 
 
 def response_schema(response_format: Json) -> Json | None:

@@ -72,7 +72,8 @@ class OpenAIResponses(Format):
         if kind == "message":
             parts = tuple(common.content_parts(message, "content"))
             role = common.role_of(message)
-            return Item("user" if role == "tool" else role, parts, cache=_marker(message, "content"))
+            linked = role == "assistant" and bool(message.get("id"))
+            return Item("user" if role == "tool" else role, parts, linked=linked, cache=_marker(message, "content"))
         if kind == "reasoning":
             shown = common.content_parts(message, "content") or common.content_parts(message, "summary")
             text = "\n".join(part.text for part in shown)
@@ -122,12 +123,11 @@ class OpenAIResponses(Format):
         return {**as_object(request, "a request"), "max_output_tokens": max(tokens, 16)}  # the least that is accepted
 
     def summary_request(self, request: Json, messages: list[Any], max_tokens: int, model: str | None) -> Json:
-        forced = ["tool_choice"] if common.forces(as_object(request, "a request").get("tool_choice")) else []
         tuned = ("reasoning", "text", "include", "prompt_cache_options", "prompt_cache_retention")
-        summary = self._redirected(request, messages, model, (*_NOT_IN_SUMMARY, "text_format", *forced), tuned)
+        summary = self._redirected(request, messages, model, (*_NOT_IN_SUMMARY, "text_format"), tuned)
         text = without(child(summary, "text"), ("format",))
         summary = {**summary, "text": text} if text else without(summary, ("text",))
-        return self.with_output_limit(summary, max_tokens)
+        return self.with_output_limit(common.discouraging_calls(summary), max_tokens)
 
     def tool_definition(self, name: str, description: str, parameters: Json) -> Json:
         # Strict is the default here, and it would make every optional parameter required.
@@ -137,26 +137,8 @@ class OpenAIResponses(Format):
         return common.bearer_endpoint(base_url, "responses", key)
 
     def reply(self, body: Json) -> Reply:
-        output, counts = children(as_object(body, "a response"), "output"), child(body, "usage")
-        usage = common.usage(counts, "input_tokens", "output_tokens") if counts else None
-        kinds = [_kind(item) for item in output]
-        content = [block for item in output if _kind(item) == "message" for block in blocks(item, "content")]
-        error = {"error": body["error"]} if body.get("error") else None
-        waits = any(item.get("call_id") for item in output) or "mcp_approval_request" in kinds
-        refused = any(block.get("type") == "refusal" for block in content)
-        # The count of a response that ran the server's tools includes what they read, which is never sent back.
-        looped = any(_kind(item).endswith("_call") and not item.get("call_id") for item in output)
-        opaque = (string(item, "encrypted_content") for item in output if _kind(item) == "reasoning")
-        return Reply(
-            usage=usage,
-            context=usage.prompt if usage and not looped and "compaction" not in kinds else 0,
-            model=string(body, "model"),
-            id=string(body, "id"),
-            text="".join(string(block, "text") for block in content),
-            finished=body.get("status") == "completed" and not (error or waits or refused),
-            opaque=tuple(filter(None, opaque)),
-            error=error,
-        )
+        is_event = as_object(body, "a response").get("type") == "error" or body.get("response")
+        return self.streamed_reply([body]) if is_event else _reply(body)
 
     def streamed_reply(self, events: Iterable[Json]) -> Reply:
         body: Json = {}
@@ -178,7 +160,7 @@ class OpenAIResponses(Format):
         if pending:
             done.append({"type": "message", "content": "".join(pending)})
         # Clients send back the finished items, whose encrypted content can differ from that in the last event.
-        return self.reply({**body, "output": done or body.get("output"), "error": error or body.get("error")})
+        return _reply({**body, "output": done or body.get("output"), "error": error or body.get("error")})
 
 
 def _kind(message: Json) -> str:
@@ -238,3 +220,26 @@ def _other(message: Json, kind: str) -> Item:
     else:
         part = unknown(message if kind == "item_reference" else without(message, _BOOKKEEPING), kind)
     return Item(role, (part,), linked=linked)
+
+
+def _reply(body: Json) -> Reply:
+    output, counts = children(body, "output"), child(body, "usage")
+    usage = common.usage(counts, "input_tokens", "output_tokens") if counts else None
+    kinds = [_kind(item) for item in output]
+    content = [block for item in output if _kind(item) == "message" for block in blocks(item, "content")]
+    error = {"error": body["error"]} if body.get("error") else None
+    waits = any(item.get("call_id") for item in output) or "mcp_approval_request" in kinds
+    refused = any(block.get("type") == "refusal" for block in content)
+    # The count of a response that ran the server's tools includes what they read, which is never sent back.
+    looped = any(_kind(item).endswith("_call") and not item.get("call_id") for item in output)
+    opaque = (string(item, "encrypted_content") for item in output if _kind(item) == "reasoning")
+    return Reply(
+        usage=usage,
+        context=usage.prompt if usage and not looped and "compaction" not in kinds else 0,
+        model=string(body, "model"),
+        id=string(body, "id"),
+        text="".join(string(block, "text") for block in content),
+        finished=body.get("status") == "completed" and not (error or waits or refused),
+        opaque=tuple(filter(None, opaque)),
+        error=error,
+    )

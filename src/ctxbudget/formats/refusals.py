@@ -6,6 +6,7 @@ limit or too large an output limit is no overflow, however it is worded. A figur
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ctxbudget.errors import InputError
@@ -17,7 +18,7 @@ _MAX_DEPTH = 8
 _FIELDS = frozenset(
     (
         *("error", "errors", "message", "msg", "detail", "details", "code", "type", "status", "error_type", "reason"),
-        *("response", "body", "metadata", "raw", "innererror", "n_ctx", "n_prompt_tokens"),
+        *("response", "body", "metadata", "raw", "innererror", "choices", "n_ctx", "n_prompt_tokens"),
     )
 )
 
@@ -28,8 +29,8 @@ _OUTPUT = r"max_(?:new_|completion_|output_)?tokens"
 
 _SIGNATURE = (
     r"bound to a different conversation",
-    r"(?:invalid|corrupt\w*|missing(?: an?)?) (?:thought|thinking)[ _]?signature",
-    r"(?:thought|thinking)[ _.]?signature:? (?:is )?(?:not valid|invalid|corrupt|field required)",
+    r"(?:invalid|corrupt\w*) (?:thought|thinking)[ _]?signature",
+    r"(?:thought|thinking)[ _.]?signature:? (?:is )?(?:not valid|invalid|corrupt)",
     r"invalid (?:signature|data) in (?:redacted_)?thinking block",
     r"thinking blocks? .{0,60}cannot be modified",
     r"invalid_encrypted_content",
@@ -43,7 +44,7 @@ _OVERFLOW_CODES = (
 )
 _NOT_OVERFLOW = (
     r"rate[ _-]?limit|\bquota\b|per (?:min|hour|day)|\btp[md]\b|throttl|too many requests|please wait",
-    r"resource_exhausted|credits|can only afford",
+    r"resource_exhausted|credits|can only afford|(?:code|status)=429",
     r"string too long|array too long",
 )
 _OVERFLOW = (
@@ -55,7 +56,8 @@ _OVERFLOW = (
     rf"{_INPUT}[ _](?:tokens?|length|size)\b.{{0,50}}(?:exceed|is longer than)",
     r"(?:exceed\w*|over) .{0,30}(?:token limit|(?:input|prompt) tokens? limit|max\w* (?:message|input|prompt) tokens)",
     r"too many (?:input |prompt |total text )?tokens|token limit exceeded",
-    rf"reduce the length of the {_INPUT}",
+    rf"reduce the (?:length|size) of the {_INPUT}|reduce the input token count|input token count is N but",
+    r"(?:prompt|input) exceeds (?:the )?max(?:imum)? (?:length|tokens)",
     rf"tokens \+ {_OUTPUT} must be|inputs must have less than|range of input length should be",
     r"context the overflows|context length of only",
     r"(?:上下文|输入|提示词?|prompt ?).{0,12}(?:超长|过长|超过|超出)|(?:超过|超出).{0,12}上下文",
@@ -69,7 +71,9 @@ _LIMITS = (
     r"n_ctx\W{1,3}(N)",
     r"(?:must be <=|must have less than|input length should be \[N,) ?(N)",
     rf"{_WINDOW}(?: limit| for this model)?(?: is| of)?(?: only)?[ :(=]+(N)(?!\)? (?:tokens )?(?:exceeds|is longer))",
-    r"(?:limit|allowed|maximum|max)(?: input| prompt)?(?: length| size)?(?: for this model)?(?: is| of)?[ :(=]+(N)",
+    # MiniMax writes its error's code where a limit would stand: "exceeds limit (2013)".
+    r"(?!limit \(N\))(?:limit|allowed|maximum|max|supports up to)(?: input| prompt)?(?: length| size| tokens)?"
+    r"(?: for this model)?(?: is| of)?[ :(=]+(N)",
     r"(N)(?: tokens?)? (?:maximum|limit|context)",
 )
 _OUTPUTS = (
@@ -82,7 +86,7 @@ _INPUTS = (
     r"n_prompt_tokens\W{1,3}(N)",
     r"(N) (?:input|inputs|prompt) tokens",
     r"(?:resulted in|contains|has|have|keep the first|given:|n_keep:|current length is)(?: at least| about)? (N)",
-    r"requested tokens \((N)\)",
+    r"(?:requested tokens|token count(?: is)?|too long)[ :(]+(N)",
     r"(?:count|request|prompt|input|tokens|length)(?: of| is)?[ :(]+(N)(?: tokens)?\)? (?:exceed|is )",
 )
 
@@ -110,7 +114,9 @@ def classify(error: Any, extra_phrases: Iterable[str] = ()) -> Refusal | None:
 def _body(error: Any) -> Any:
     if isinstance(error, BaseException):
         # openai and anthropic keep the body in `body`, google-genai in `details`, and botocore in `response`.
-        held = (getattr(error, name, None) for name in ("body", "details", "response"))
+        held = [getattr(error, name, None) for name in ("body", "details", "response")]
+        with suppress(AttributeError, RuntimeError):  # an HTTP client's response, if it was read
+            held.append(error.response.text)  # type: ignore[attr-defined]
         return next((body for body in held if body and isinstance(body, dict | list | str | bytes)), str(error))
     return error
 
@@ -119,7 +125,8 @@ def _messages(value: Any, depth: int) -> Iterator[str]:
     """The messages and codes in an error, including those of an error that a gateway quotes as JSON text."""
     if depth > _MAX_DEPTH:
         return
-    if not isinstance(value, dict | list):
+    is_prose = isinstance(value, str) and depth and not value.startswith(("{", "["))
+    if not is_prose and not isinstance(value, dict | list):
         try:
             value = decoded(value)
         except InputError:

@@ -41,7 +41,7 @@ def decoded(response: Any) -> Any:
 def _parsed(text: str) -> Any:
     if len(text) > MAX_BYTES:
         raise InputError(f"a response is larger than the limit of {MAX_BYTES >> 20} MiB")
-    if not text or text.startswith(("data:", "event:", "id:", "retry:", ":")):
+    if any(field.startswith(text[: len(field)]) for field in ("data:", "event:", "id:", "retry:", ":")):
         return _events(text)
     try:
         return loads(text)

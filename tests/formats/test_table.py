@@ -1,0 +1,88 @@
+"""Telling the formats apart by name, by body and by URL."""
+
+import pytest
+
+from ctxbudget.errors import ConfigError, InputError
+from ctxbudget.formats import FORMATS, detect_format, format_for_path, get_format
+
+HI = {"role": "user", "content": "Hi"}
+CLAUDE = "claude-sonnet-4-5"
+
+
+def test_an_unknown_name_lists_the_known_ones():
+    assert get_format("gemini") is FORMATS["gemini"]
+    with pytest.raises(ConfigError, match="openai-chat, openai-responses, anthropic, gemini"):
+        get_format("openai")
+
+
+@pytest.mark.parametrize(
+    ("body", "provider", "name"),
+    [
+        ({"input": "Hi"}, None, "openai-responses"),
+        ({"contents": []}, None, "gemini"),
+        ({"messages": [HI]}, None, "openai-chat"),
+        ({"messages": [HI]}, "anthropic", "anthropic"),
+        ({"messages": [HI], "model": CLAUDE}, None, "anthropic"),
+        ({"messages": [HI], "model": CLAUDE}, "openrouter", "openai-chat"),
+        ({"messages": [HI], "model": f"anthropic/{CLAUDE}"}, None, "openai-chat"),
+        ({"messages": [HI], "model": CLAUDE, "tools": [{"function": {}}]}, "anthropic", "openai-chat"),
+        ({"messages": [{"role": "system", "content": "Be brief."}, HI], "model": CLAUDE}, None, "openai-chat"),
+        ({"messages": [HI, {"role": "system", "content": "Be brief."}], "model": CLAUDE}, None, "anthropic"),
+        ({"messages": [HI, {"role": "assistant", "tool_calls": []}], "model": CLAUDE}, None, "openai-chat"),
+        ({"messages": [HI], "model": "deepseek-v4", "system": "Be brief."}, "deepseek", "anthropic"),
+        ({"messages": [HI, {"role": "assistant", "content": [{"type": "tool_use"}]}]}, "openai", "anthropic"),
+    ],
+)
+def test_shape_decides_before_provider_and_provider_before_model(body, provider, name):
+    assert detect_format(body, provider).name == name
+
+
+def test_another_kind_of_body_is_named_as_such():
+    with pytest.raises(InputError, match="no 'messages', 'input' or 'contents'"):
+        detect_format({"prompt": "Once upon a time"})
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "model"),
+    [
+        ("/v1/chat/completions/", "openai-chat", None),
+        ("/openai/deployments/main/chat/completions?api-version=1", "openai-chat", "main"),
+        ("/v1beta/openai/chat/completions", "openai-chat", None),
+        ("/v1/responses", "openai-responses", None),
+        ("/anthropic/v1/messages?beta=true", "anthropic", None),
+        ("/v1/projects/p/locations/l/publishers/anthropic/models/claude%401:streamRawPredict", "anthropic", "claude@1"),
+        ("/v1beta/models/gemini-3-pro:streamGenerateContent?alt=sse", "gemini", "gemini-3-pro"),
+        ("/v1/projects/p/locations/l/publishers/google/models/gemini-3:generateContent", "gemini", "gemini-3"),
+    ],
+)
+def test_a_generation_endpoint_gives_its_format_and_model(path, name, model):
+    assert format_for_path(path) == (FORMATS[name], model)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *("/v1/messages/count_tokens", "/v1/messages/batches", "/v1/threads/t1/messages", "/v1/completions"),
+        *("/v1/responses/compact", "/v1/responses/input_tokens", "/v1/chat/completions/c1/messages", "/"),
+        *("/v1beta/models/gemini-3:countTokens", "/v1/publishers/anthropic/models/count-tokens:rawPredict"),
+    ],
+)
+def test_other_endpoints_have_no_format(path):
+    assert format_for_path(path) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "base", "url", "header"),
+    [
+        ("openai-chat", "http://h/v1/", "http://h/v1/chat/completions", "authorization"),
+        ("openai-responses", "http://h/openai?v=1", "http://h/openai/responses?v=1", "authorization"),
+        ("anthropic", "http://h", "http://h/v1/messages", "x-api-key"),
+        ("anthropic", "http://h/v1", "http://h/v1/messages", "x-api-key"),
+        ("gemini", "http://h", "http://h/v1beta/models/m:generateContent", "x-goog-api-key"),
+        ("gemini", "http://h/v1", "http://h/v1/models/m:generateContent", "x-goog-api-key"),
+    ],
+)
+def test_a_call_carries_its_key_in_a_header(name, base, url, header):
+    found, headers = FORMATS[name].endpoint(base, "m", "secret")
+    assert (found, headers[header][-6:]) == (url, "secret")
+    assert header not in FORMATS[name].endpoint(base, "m", None)[1]
