@@ -2,10 +2,16 @@
 
 from collections.abc import Callable
 
+from ctxbudget.profiles.anthropic import Claude
 from ctxbudget.profiles.base import Framing, HeaderPrice, ItemPrice, Profile, Template
+from ctxbudget.profiles.deepseek import DeepSeek
+from ctxbudget.profiles.estimates import counter_for
+from ctxbudget.profiles.gemini import Gemini
 from ctxbudget.profiles.names import maker_of, provider_at
+from ctxbudget.profiles.openai import OpenAI
 from ctxbudget.profiles.plain import Plain
 from ctxbudget.profiles.prices import price_of, window_of
+from ctxbudget.profiles.table import profile_for
 
 __all__ = [
     "Framing",
@@ -23,15 +29,8 @@ __all__ = [
 ]
 
 
-def profile_for(model: str | None, provider: str | None, format: str) -> Profile:
-    return Profile("plain")
+_TEMPLATES = {"plain": Plain, "openai": OpenAI, "anthropic": Claude, "deepseek": DeepSeek, "gemini": Gemini}
 
 
 def template_for(profile: Profile, framing: Framing, tokenizer: str, count: Callable[[str], int]) -> Template:
-    return Plain(framing, count)
-
-
-def counter_for(tokenizer: str) -> Callable[[str], int]:
-    from ctxbudget import counting
-
-    return counting.counter(tokenizer)
+    return _TEMPLATES[profile.family](profile.figures, framing, count)

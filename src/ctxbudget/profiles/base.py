@@ -45,6 +45,45 @@ class Template(Protocol):
         """What follows the last item to prime the reply."""
 
 
+class Figures(Struct, frozen=True, forbid_unknown_fields=True):
+    """The tokens that a model adds around the text of a request. The defaults are plain framing."""
+
+    dialect: str = ""  # which of its family's ways of writing a prompt the model has
+    replayed: Literal["none", "turn", "all"] = "none"  # as `HeaderPrice.reasoning`
+
+    priming: int = 3
+    message: int = 3
+    reply: int = 0  # more for a message of the assistant
+    system: int = 0  # more for a system prompt
+    hidden_system: int = 0  # for the system message that tools or a schema bring when the request has none
+    thinking: int = 0  # when thinking is switched on
+    schema: int = 0  # for a response schema, beside its text
+
+    tools: int = 4  # when there is any tool
+    forced: int = 0  # more when a call is required
+    named: int = 0  # more again when the tool is named, beside its name
+    tool: int = 0  # for each tool, beside its text
+    keyword: float = 0  # for each keyword in a schema
+    builtin: int = 0  # for each tool that the provider defines
+    call: int = 0
+    argument: int = 0
+    calls: int = 0  # for a turn that has any call
+    parallel: int = 0  # more for a turn that has several
+    parallel_call: int = 0  # more for each call after the first
+    result: int = 0
+
+    thought: int = 0  # for each piece of replayed reasoning
+    sealed_overhead: int = 0  # characters of a signature that hold no reasoning
+    sealed_per_token: float = 0  # characters of the rest for each token; 0 if its length says nothing
+
+    image: str = ""  # a rule of profiles/images.py, which says what the next four mean
+    image_base: int = 0
+    image_rate: float = 1
+    image_budget: int = 0
+    image_edge: int = 0
+    page: int = 0  # for each page of a PDF, its text included
+
+
 class Profile(Struct, frozen=True):
     """How one model is billed and limited, on one provider and in one format."""
 
@@ -56,3 +95,5 @@ class Profile(Struct, frozen=True):
     default_output: int | None = None  # what the server reserves when a request sets no output limit
     counts_output: bool = False  # input and reserved output must fit the window together
     binds_thinking: bool = False  # signed thinking is valid only after the prefix that it was made for
+    window: int | None = None  # only where the catalogue of prices lacks it or is wrong; `window_of` asks both
+    figures: Figures = Figures()

@@ -1,37 +1,175 @@
-"""Plain framing, for a model with no profile. The families' templates change only what they bill differently."""
+"""Plain framing, for a model with no profile. Each family's template changes only what it bills differently.
 
-from collections.abc import Callable, Hashable
+An allowance that the user set replaces the family's own figure for the same thing, and nothing else.
+"""
 
-from ctxbudget.formats.view import Header, Item, Part
-from ctxbudget.jsonio import compact
-from ctxbudget.profiles.base import Framing, HeaderPrice, ItemPrice
+import json
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Literal
+
+from ctxbudget.errors import InputError
+from ctxbudget.formats.view import Header, Item, Media, Part, Tool
+from ctxbudget.jsonio import TOO_DEEP, compact, loads, plain
+from ctxbudget.profiles import images, media
+from ctxbudget.profiles.base import Figures, Framing, HeaderPrice, ItemPrice
 
 MEDIA_ALLOWANCE = 1000
+_TYPICAL_IMAGE = 1024, 1024  # priced in place of one whose size is not known
+
+spaced = json.JSONEncoder(ensure_ascii=False, default=plain).encode
+
+
+def arguments_of(call: Part) -> dict[str, Any]:
+    """A call's arguments by name. Whatever is not a JSON object is one argument."""
+    try:
+        value = loads(call.text or "{}")
+    except InputError:
+        value = None
+    return value if isinstance(value, dict) else {"arguments": call.text}
+
+
+def calls_in(item: Item | None) -> int:
+    return [part.kind for part in item.parts].count("call") if item else 0
 
 
 class Plain:
-    def __init__(self, framing: Framing, count: Callable[[str], int]) -> None:
-        self.framing, self.count = framing, count
+    def __init__(self, figures: Figures, framing: Framing, count: Callable[[str], int]) -> None:
+        self.figures, self.framing, self.count = figures, framing, count
 
     def header(self, header: Header) -> HeaderPrice:
-        tools = {tool.name: self.count(compact(tool.raw)) for tool in header.tools}
-        overhead = 4 if self.framing.tools_overhead is None else self.framing.tools_overhead
-        listed = self.count(compact([tool.raw for tool in header.tools])) + overhead if tools else 0
-        schema = self.count(compact(header.response_schema)) if header.response_schema else 0
-        return HeaderPrice(listed + schema, tools, listed, "all" if self.framing.include_reasoning else "none")
+        shown = self.shown(header)
+        try:
+            each = {tool.name: self.tool(tool) for tool in shown}
+            tools = self.tool_list(shown, header) if shown else 0
+            rest = self.preamble(header)
+        except RecursionError:
+            raise InputError(TOO_DEEP) from None
+        if shown:
+            tools += self.tools_overhead(header) if self.framing.tools_overhead is None else self.framing.tools_overhead
+        reasoning = self.replayed(header)
+        if self.framing.include_reasoning is not None:
+            reasoning = "all" if self.framing.include_reasoning else "none"
+        return HeaderPrice(tools + rest, each, tools, reasoning, self.style(header))
 
     def item(self, item: Item, previous: Item | None, style: Hashable) -> ItemPrice:
-        kinds = [inner.kind for part in item.parts for inner in (part, *part.nested) if inner.media]
-        images = kinds.count("image")
-        framing = 3 if self.framing.tokens_per_message is None else self.framing.tokens_per_message
-        return ItemPrice(framing, tuple(map(self._part, item.parts)), images, len(kinds) - images)
+        framing = self.framing.tokens_per_message
+        if framing is None:
+            framing = self.frame(item, previous, style)
+        unpriced: list[str] = []
+        parts = tuple([self._part(part, style, unpriced) for part in item.parts])
+        unpriced_images = unpriced.count("image")
+        return ItemPrice(framing, parts, unpriced_images, len(unpriced) - unpriced_images)
 
     def ending(self, last: Item | None, style: Hashable) -> int:
-        return 3 if self.framing.reply_priming_tokens is None else self.framing.reply_priming_tokens
+        tokens = self.framing.reply_priming_tokens
+        return self.priming(last, style) if tokens is None else tokens
 
-    def _part(self, part: Part) -> int:
+    def _part(self, part: Part, style: Hashable, unpriced: list[str]) -> int:
+        kind = part.kind
+        if kind == "text":
+            return self.count(part.text)
+        if kind == "call":
+            return self.call(part)
+        if kind == "result":
+            return self.result(part) + sum([self._part(inner, style, unpriced) for inner in part.nested])
+        if kind == "reasoning":
+            return self.thought(part)
         if part.media:
-            return MEDIA_ALLOWANCE
-        if part.kind == "call":
-            return self.count(part.name) + self.count(part.text) + self.count(part.id)
-        return self.count(part.text) + sum(map(self._part, part.nested))
+            tokens, known = self._attachment(kind, part.media, self.detail(part.media, style))
+            if not known:
+                unpriced.append(kind)
+            return tokens
+        return self.count(part.text) if part.text else self.sealed(part)
+
+    def _attachment(self, kind: str, attached: Media, detail: str) -> tuple[int, bool]:
+        """Its tokens, and whether they come from its content rather than from an allowance."""
+        figures = self.figures
+        if kind == "image" and figures.image:
+            size = media.image_size(attached)
+            return images.RULES[figures.image](*(size or _TYPICAL_IMAGE), detail, figures), size is not None
+        if kind == "file" and (text := media.text_of(attached)):
+            return self.count(text), True
+        if kind == "file" and figures.page and (pages := media.pdf_pages(attached)):
+            return pages * figures.page, True
+        return MEDIA_ALLOWANCE, False
+
+    # What follows is what a family may change.
+
+    def shown(self, header: Header) -> Sequence[Tool]:
+        return header.tools
+
+    def tool(self, tool: Tool) -> int:
+        return self.count(compact(tool.raw))
+
+    def tool_list(self, tools: Sequence[Tool], header: Header) -> int:
+        return self.count(compact([tool.raw for tool in tools]))
+
+    def tools_overhead(self, header: Header) -> int:
+        return self.figures.tools
+
+    def preamble(self, header: Header) -> int:
+        """All that the header adds, but for tools and system items."""
+        return self.count(compact(header.response_schema)) if header.response_schema else 0
+
+    def replayed(self, header: Header) -> Literal["none", "turn", "all"]:
+        return self.figures.replayed
+
+    def style(self, header: Header) -> Hashable:
+        return None
+
+    def frame(self, item: Item, previous: Item | None, style: Hashable) -> int:
+        return self.figures.message
+
+    def priming(self, last: Item | None, style: Hashable) -> int:
+        return self.figures.priming
+
+    def call(self, part: Part) -> int:
+        return self.count(part.name) + self.count(part.text) + self.count(part.id)
+
+    def result(self, part: Part) -> int:
+        return self.count(part.text) + self.figures.result
+
+    def thought(self, part: Part) -> int:
+        return self.count(part.text)
+
+    def sealed(self, part: Part) -> int:
+        """The tokens behind a signature or encrypted content, judged by its length."""
+        per_token = self.figures.sealed_per_token
+        return max(round((len(part.opaque) - self.figures.sealed_overhead) / per_token), 0) if per_token else 0
+
+    def detail(self, attached: Media, style: Hashable) -> str:
+        return attached.detail
+
+
+class Family(Plain):
+    """What the families have in common: each tool is written out by itself, and a deferred one is not."""
+
+    def shown(self, header: Header) -> Sequence[Tool]:
+        return [tool for tool in header.tools if not tool.deferred]
+
+    def tool(self, tool: Tool) -> int:
+        if tool.builtin:
+            return self.figures.builtin
+        return self.count(self.declaration(tool)) + self.figures.tool
+
+    def declaration(self, tool: Tool) -> str:
+        return spaced({"name": tool.name, "description": tool.description, "parameters": tool.parameters or {}})
+
+    def tool_list(self, tools: Sequence[Tool], header: Header) -> int:
+        return sum(map(self.tool, tools))
+
+    def tools_overhead(self, header: Header) -> int:
+        figures = self.figures
+        if header.tool_choice.startswith("tool:"):
+            return figures.tools + figures.forced + figures.named + self.count(header.tool_choice[5:])
+        return figures.tools + (figures.forced if header.tool_choice == "required" else 0)
+
+    def frame(self, item: Item, previous: Item | None, style: Hashable) -> int:
+        figures = self.figures
+        if item.role == "assistant":
+            return figures.message + figures.reply
+        return figures.message + (figures.system if item.role == "system" and previous is None else 0)
+
+    def thought(self, part: Part) -> int:
+        """What is shown of signed reasoning is often a summary, while all of it is billed."""
+        return max(self.count(part.text), self.sealed(part)) + self.figures.thought

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ctxbudget.formats.view import Usage
 from ctxbudget.profiles.names import bare_name, maker_of
+from ctxbudget.profiles.table import profile_for
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo
@@ -19,7 +20,11 @@ _CATALOGUE_IDS = {"vertex": "google", "gemini": "google", "xai": "x-ai", "bedroc
 def window_of(model: str | None, provider: str | None) -> tuple[int, str] | None:
     """The advertised window, and where that figure came from."""
     entry = _entry(model, provider)
-    return (entry.context_window, "genai-prices") if entry and entry.context_window else None
+    if entry is None:
+        return None
+    if window := profile_for(model, provider, "").window:
+        return window, "the model's profile"
+    return (entry.context_window, "genai-prices") if entry.context_window else None
 
 
 def price_of(usage: Usage, model: str | None, provider: str | None, *, when: datetime | None = None) -> float | None:

@@ -1,0 +1,53 @@
+"""What can be learned of an attachment from its own bytes. Nothing is fetched, and what cannot be read is None."""
+
+import base64
+import io
+import logging
+
+from ctxbudget.formats.view import Media
+
+_HEAD = 64 * 1024  # characters of base64; only a photo with much metadata has its size further in
+_LONG_HEAD = 4 * 1024 * 1024
+_MAX_SIDE = 1 << 20
+_TEXT_TYPES = ("text/", "application/json", "application/xml")
+
+logging.getLogger("pypdf").addHandler(logging.NullHandler())  # or a damaged file would be reported on standard error
+
+
+def image_size(media: Media) -> tuple[int, int] | None:
+    import imagesize
+
+    for length in (_HEAD, _LONG_HEAD):
+        width, height = imagesize.get(io.BytesIO(_decoded(media.data[:length])), exif_rotation=False)
+        if 0 < width <= _MAX_SIDE and 0 < height <= _MAX_SIDE:
+            return width, height
+    return None
+
+
+def pdf_pages(media: Media) -> int | None:
+    if b"%PDF-" not in _decoded(media.data[:1024]):
+        return None
+    import pypdf
+
+    content = _decoded(media.data)
+    try:
+        # The count that the file states: walking its tree of pages could take any length of time.
+        pages = int(pypdf.PdfReader(io.BytesIO(content)).root_object["/Pages"]["/Count"])  # type: ignore[index]
+    except Exception:  # pypdf raises every kind of error on a damaged file
+        return None
+    return pages if 0 < pages < len(content) else None
+
+
+def text_of(media: Media) -> str | None:
+    """The content of a text file."""
+    content = _decoded(media.data) if media.mime.startswith(_TEXT_TYPES) else b""
+    return content.decode(errors="replace") or None
+
+
+def _decoded(data: str) -> bytes:
+    """Line breaks, lost padding and a cut end do no harm."""
+    unbroken = "".join(data.split())
+    try:
+        return base64.urlsafe_b64decode(unbroken[: -1 if len(unbroken) % 4 == 1 else None] + "==")
+    except ValueError:
+        return b""
