@@ -1,0 +1,22 @@
+"""Agent logs and saved conversations, as transcripts. The reader for a file is chosen by its content."""
+
+from ctxbudget.logs.chats import format_of
+from ctxbudget.logs.files import find_files, read, read_request
+from ctxbudget.logs.source import STDIN, Damage, label, naming, read_text
+from ctxbudget.logs.transcript import Hints, Request, Setup, Transcript
+
+__all__ = [
+    "STDIN",
+    "Damage",
+    "Hints",
+    "Request",
+    "Setup",
+    "Transcript",
+    "find_files",
+    "format_of",
+    "label",
+    "naming",
+    "read",
+    "read_request",
+    "read_text",
+]

@@ -1,0 +1,38 @@
+"""Messages in Anthropic's format, for harnesses that log a format of their own, and the types that readers share."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from ctxbudget.jsonio import Json
+
+Tokens = Annotated[int, Meta(ge=0, lt=10**12)]
+
+
+def text(content: str) -> Json:
+    return {"type": "text", "text": content}
+
+
+def thinking(content: str, signature: str) -> Json:
+    return {"type": "thinking", "thinking": content, "signature": signature}
+
+
+def call(id: str, name: str, arguments: Any) -> Json:
+    return {"type": "tool_use", "id": id, "name": name, "input": arguments or {}}
+
+
+def result(id: str, content: list[Json], failed: bool) -> Json:
+    return {"type": "tool_result", "tool_use_id": id, "content": content, "is_error": failed}
+
+
+def media(mime: str, data: str) -> Json:
+    kind = "image" if mime.startswith("image/") else "document"
+    return {"type": kind, "source": {"type": "base64", "media_type": mime, "data": data}}
+
+
+def user(*blocks: Json) -> Json:
+    return {"role": "user", "content": list(blocks)}
+
+
+def assistant(*blocks: Json) -> Json:
+    return {"role": "assistant", "content": list(blocks)}

@@ -1,0 +1,204 @@
+"""Saved conversations in a provider's own format: request bodies, message lists, and request and response pairs.
+
+A body or a message list has one request before each reply, and one more if it does not end with a reply. Each body in
+a file is a conversation, unless it carries on the body before it. The pairs in a file are one conversation, unless they
+name theirs.
+"""
+
+from typing import Any
+
+from ctxbudget.errors import InputError
+from ctxbudget.formats import FORMATS, Format, detect_format, get_format, read_reply
+from ctxbudget.formats.fields import as_object, child, given, without
+from ctxbudget.formats.replies import decoded
+from ctxbudget.formats.view import Reply
+from ctxbudget.jsonio import Json
+from ctxbudget.logs.transcript import Entry, Hints, Reader, Transcript, check_length, seconds, shared_length
+
+_HISTORY_KEYS = ("messages", "input", "contents")
+_REQUEST_KEYS = ("request", "body")
+_NAME_KEYS = ("conversation", "conversation_id", "session_id")
+_ITEM_ENDINGS = ("_call", "_call_output", "reasoning", "item_reference")  # of Responses items, which have no role
+_MOST_OPEN = 256  # conversations whose pairs may be interleaved
+
+
+def is_message(record: Any) -> bool:
+    if not isinstance(record, dict):
+        return False
+    kind = record.get("type")
+    return isinstance(record.get("role"), str) or (isinstance(kind, str) and kind.endswith(_ITEM_ENDINGS))
+
+
+def is_body(record: Any) -> bool:
+    if not isinstance(record, dict):
+        return False
+    return any(isinstance(record.get(key), list) for key in _HISTORY_KEYS) or ("model" in record and "input" in record)
+
+
+def body_of(messages: list[Any], hints: Hints) -> Json:
+    """The request that a bare message list stands for."""
+    check_length(messages)
+    if hints.format:
+        key = get_format(hints.format).history_key
+    elif any(isinstance(message, dict) and "parts" in message for message in messages):
+        key = "contents"
+    else:
+        key = "input" if any(map(_is_responses_item, messages)) else "messages"
+    return {key: messages}
+
+
+def format_of(body: Json, hints: Hints) -> Format:
+    if hints.format:
+        return get_format(hints.format)
+    return detect_format({**body, "model": hints.model} if hints.model else body, hints.provider)
+
+
+def _is_responses_item(message: Any) -> bool:
+    if not is_message(message):
+        return False
+    first = message["content"][:1] if isinstance(message.get("content"), list) else []
+    kinds = [block.get("type") for block in first if isinstance(block, dict)]
+    return "role" not in message or "input_text" in kinds or "output_text" in kinds
+
+
+class Messages(Reader):
+    """JSON Lines with a message on each line."""
+
+    def __init__(self, name: str, hints: Hints) -> None:
+        super().__init__(name, hints)
+        self._messages: list[Json] = []
+
+    @staticmethod
+    def recognises(record: Json) -> bool:
+        return is_message(record) and not is_body(record)
+
+    def feed(self, record: Json) -> None:
+        if not is_message(record):
+            raise InputError("not a message")
+        self._messages.append(record)
+        check_length(self._messages)
+
+    def finish(self) -> None:
+        self.done.append(_unrolled(body_of(self._messages, self.hints), self.name, self.hints))
+
+
+class Bodies(Reader):
+    def __init__(self, name: str, hints: Hints) -> None:
+        super().__init__(name, hints)
+        self._number = 0
+        self._last: tuple[Transcript, Any] | None = None  # with the id that its body gave
+
+    @staticmethod
+    def recognises(record: Json) -> bool:
+        return is_body(record)
+
+    def feed(self, record: Json) -> None:
+        id = record.get("id")
+        transcript = _unrolled(record, str(id or self.name), self.hints)
+        if self._last and self._last[1] == id and _carries_on(transcript.history, self._last[0].history):
+            transcript.id = self._last[0].id
+        else:
+            self.finish()
+            self._number += 1
+            if not id and self._number > 1:
+                transcript.id += f"#{self._number}"
+        self._last = transcript, id
+
+    def finish(self) -> None:
+        if self._last:
+            self.done.append(self._last[0])
+
+
+class Pairs(Reader):
+    def __init__(self, name: str, hints: Hints) -> None:
+        super().__init__(name, hints)
+        self._open: dict[str, Transcript] = {}  # the least recently used first
+        self._outputs: dict[str, tuple[str, list[Json]]] = {}  # each one's last response: its id and its items
+
+    @staticmethod
+    def recognises(record: Json) -> bool:
+        return any(map(is_body, map(record.get, _REQUEST_KEYS)))
+
+    def feed(self, record: Json) -> None:
+        body = as_object(record.get("request") or record.get("body"), "'request'")
+        response = decoded(record.get("response") or given(record, ("usage", "error")))
+        format = self._format(body, response)
+        reply = read_reply(format, response)
+        name = str(next(filter(None, map(record.get, _NAME_KEYS)), self.name))
+        transcript = self._open.get(name) or Transcript(name, "pairs", format.name)
+        earlier = transcript.history if transcript.format is format else []
+        messages = format.messages(body)
+        last_id, last_output = self._outputs.get(name, ("", []))
+        if last_id and body.get("previous_response_id") == last_id:  # the server holds what this file has shown
+            messages = [*(entry.message for entry in earlier), *last_output, *messages]
+            body = without(body, ("previous_response_id",))
+        history = _entries(format, messages, earlier)
+        transcript.format = format
+        _configure(transcript, {"model": record.get("model") or reply.model, **body}, record.get("provider"))
+        transcript.rewrite(history, "compaction" if len(history) < len(earlier) - 2 else "edit")
+        transcript.request(reply, time=seconds(record.get("timestamp")), failed=reply.error is not None)
+        if isinstance(response, dict) and isinstance(response.get("output"), list) and reply.error is None:
+            self._outputs[name] = reply.id, response["output"]
+        self._open[name] = self._open.pop(name, transcript)
+        if len(self._open) > _MOST_OPEN:
+            oldest = next(iter(self._open))
+            self._outputs.pop(oldest, None)
+            self.done.append(self._open.pop(oldest))
+
+    def _format(self, body: Json, response: Any) -> Format:
+        """A short request can suit two formats. Its response cannot."""
+        first = response[0] if isinstance(response, list) and response else response
+        if not self.hints.format and "messages" in body and isinstance(first, dict):
+            usage = child(first, "usage")
+            if "choices" in first or "prompt_tokens" in usage:
+                return FORMATS["openai-chat"]
+            if first.get("type") in ("message", "message_start") or "input_tokens" in usage:
+                return FORMATS["anthropic"]
+        return format_of(body, self.hints)
+
+    def finish(self) -> None:
+        self.done += self._open.values()
+
+
+def _unrolled(body: Json, id: str, hints: Hints) -> Transcript:
+    format = format_of(body, hints)
+    entries = _entries(format, format.messages(body), [])
+    transcript = Transcript(id, "messages", format.name)
+    _configure(transcript, body, None)
+    index = 0
+    while index < len(entries):
+        end = index + 1
+        if entries[index].item.role == "assistant":
+            # In the Responses format, one reply is several items.
+            while format.name == "openai-responses" and end < len(entries) and entries[end].item.role == "assistant":
+                end += 1
+            transcript.request(Reply(), entries[index:end])
+        transcript.add(*entries[index:end])
+        index = end
+    if entries[-1].item.role != "assistant" if entries else given(body, format.header_keys).keys() - {"model"}:
+        transcript.request(Reply())
+    return transcript
+
+
+def _configure(transcript: Transcript, body: Json, provider: object) -> None:
+    settings = without(body, [key for key in body if key == transcript.format.history_key or key.startswith("dsh_")])
+    transcript.configure(settings, provider if isinstance(provider, str) else None, omits_fixed=False)
+
+
+def _entries(format: Format, messages: list[Any], earlier: list[Entry]) -> list[Entry]:
+    """View `messages`, sharing the entries that are as they were."""
+    check_length(messages)
+    entries = []
+    for index, message in enumerate(messages):
+        if index < len(earlier) and earlier[index].message == message:
+            entries.append(earlier[index])
+            continue
+        try:
+            entries.append(Entry(format.item(message), message))
+        except InputError as error:
+            raise InputError(f"message {index + 1}: {error}") from None
+    return entries
+
+
+def _carries_on(history: list[Entry], earlier: list[Entry]) -> bool:
+    return len(history) > len(earlier) == shared_length(history, earlier)

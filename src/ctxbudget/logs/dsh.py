@@ -1,0 +1,243 @@
+"""DeepSeek Harness session logs, versions 0 to 4.
+
+The model sees the surface: messages that are appended, or that replace a span of it by position. Billing follows DSH's
+own fold, in which a step's later usage replaces its earlier one unless a retry came between, and adds the summaries
+that DSH leaves out. Messages are held as Chat Completions, which is closest to how they are logged.
+"""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from msgspec import Struct, convert, field
+
+from ctxbudget.errors import InputError
+from ctxbudget.formats.view import Usage
+from ctxbudget.jsonio import Json
+from ctxbudget.logs.blocks import Tokens
+from ctxbudget.logs.transcript import Entry, Hints, Reader, Rewrite, Transcript, seconds
+
+_ROLES = {
+    "system/message": "system",
+    "developer/message": "system",
+    "user/message": "user",
+    "context/message": "user",
+    "steering/message": "user",
+    "assistant/message": "assistant",
+    "tool/result": "tool",
+}
+_READ = {*_ROLES, "assistant/attempt", "assistant/chunk", "compaction/summary", "request/header", "request/context"}
+_PROVIDERS = {"deepseek-official": "deepseek"}
+_FILE = re.compile(r"session(?:\.v(\d+))?\.jsonl(?:\.zstd)?")
+
+
+class _Usage(Struct, rename="camel"):
+    input_tokens: Tokens = 0
+    output_tokens: Tokens = 0
+    cache_read_tokens: Tokens = 0
+    cache_write_tokens: Tokens = 0
+    reasoning_tokens: Tokens = 0
+
+    def usage(self) -> Usage:
+        cached = self.cache_read_tokens, self.cache_write_tokens
+        return Usage(self.input_tokens, *cached, self.output_tokens, reasoning=self.reasoning_tokens)
+
+
+class _Block(Struct, rename="camel"):
+    type: str
+    text: str = ""
+    id: str = ""
+    name: str = ""
+    arguments: str = ""
+    tool_call_id: str = ""
+    content: list["_Block"] = []
+
+
+class _Message(Struct, rename="camel"):
+    id: str = ""
+    content: list[_Block] = []
+    tool_call_id: str = ""
+    call_id: str = ""
+
+
+class _Chunk(Struct):
+    type: str = ""
+    usage: _Usage | None = None
+    reason: Json = {}
+
+
+class _Streamed(Struct):
+    chunk: _Chunk | None = None
+
+
+class _Config(Struct, rename="camel"):
+    provider: str = ""
+    model: str = ""
+    reasoning_effort: str | None = None
+
+
+class _Header(Struct, rename="camel"):
+    config: _Config = field(default_factory=_Config)
+    system: str = ""
+    tools: list[Json] | str = []
+    message_prefix: list[_Message | str] = []
+
+
+class _Data(_Message, rename="camel"):
+    message: _Message | None = None
+    turn: int | None = None
+    step: int | None = None
+    usage: _Usage | None = None
+    interrupted: Any = None
+    stream: list[_Streamed] = []
+    chunk: _Chunk | None = None
+    header: _Header | None = None
+    provider: str = ""
+    model: str = ""
+    context_window: Tokens | None = None
+
+
+class _Event(Struct, rename="camel"):
+    type: str
+    data: _Data
+    seq: int | None = None
+    time: Any = None
+    surface_op: Json | str = "append"
+
+
+class _Session(Struct, rename="camel"):
+    id: str = ""
+    parent_session: str | None = None
+
+
+class Dsh(Reader):
+    def __init__(self, name: str, hints: Hints) -> None:
+        super().__init__(name, hints)
+        self._transcript = Transcript(name, "dsh", "openai-chat")
+        self._surface: list[tuple[int, Entry | None]] = []
+        self._seq = -1
+        self._header = _Header()
+        self._window: int | None = None
+        self._streamed: _Usage | None = None  # from a chunk that early versions log as an event
+        self._billed: tuple[tuple[int | None, int | None], int] | None = None  # the latest step, and its request
+
+    @staticmethod
+    def recognises(record: Json) -> bool:
+        kind = record.get("type")
+        return "createdAt" in record if kind == "session" else isinstance(kind, str) and kind in _READ
+
+    def feed(self, record: Json) -> None:
+        kind = convert(record.get("type"), str)
+        if kind == "session":
+            session = convert(record, _Session)
+            self._transcript.id, self._transcript.parent = session.id or self.name, session.parent_session
+            return
+        self._seq += 1  # for fixtures, which leave it out
+        if kind == "llm/retry-started":
+            self._billed = None
+        elif kind == "request/header-delta":
+            raise InputError("a change of header in this early form is not applied")
+        elif kind in _READ:
+            self._event(convert(record, _Event))
+
+    def _event(self, event: _Event) -> None:
+        data = event.data
+        if event.type in _ROLES:
+            message = _message(_ROLES[event.type], data.message or data)
+            entry = self._transcript.entry(message) if message else None
+            if event.type == "assistant/message" and event.surface_op == "append":
+                self._request(event, [entry] if entry else [], failed=bool(data.interrupted))
+            self._place(event, entry)
+        elif event.type == "assistant/attempt":
+            self._request(event, [], failed=True)
+        elif data.chunk:
+            self._streamed = data.chunk.usage or self._streamed
+            if data.chunk.reason.get("kind") == "error":
+                self._request(event, [], failed=True)
+        elif event.type == "compaction/summary" and data.usage:
+            model, provider = data.model or self._header.config.model, data.provider or self._header.config.provider
+            usage = data.usage.usage()
+            self._transcript.summary(
+                usage, model, _provider(provider), time=seconds(event.time), key=_key(event, usage)
+            )
+        elif event.type.startswith("request/"):
+            self._header, self._window = data.header or self._header, data.context_window or self._window
+            self._configure()
+
+    def _configure(self) -> None:
+        header, config = self._header, self._header.config
+        body: Json = {"model": config.model}
+        if config.reasoning_effort:
+            body["reasoning_effort"] = config.reasoning_effort
+        if header.tools and isinstance(header.tools, list):
+            body["tools"] = [{"type": "function", "function": tool} for tool in header.tools]
+        prefix = [_text(each.content) for each in header.message_prefix if isinstance(each, _Message)]
+        body["messages"] = [{"role": "system", "content": text} for text in (header.system, *prefix) if text]
+        scrubbed = isinstance(header.tools, str) or header.system.startswith("{{")
+        self._transcript.configure(body, _provider(config.provider), window=self._window, omits_fixed=scrubbed)
+
+    def _request(self, event: _Event, answer: list[Entry], *, failed: bool) -> None:
+        data, requests = event.data, self._transcript.requests
+        streamed = [each.chunk.usage for each in data.stream if each.chunk and each.chunk.usage]
+        counts = data.usage or (streamed[-1] if streamed else self._streamed)
+        usage = counts.usage() if counts else Usage() if failed else None
+        self._streamed = None
+        if usage and usage.prompt:
+            if self._billed and self._billed[0] == (data.turn, data.step) != (None, None):
+                self._transcript.void(self._billed[1])
+            self._billed = (data.turn, data.step), len(requests)
+        self._transcript.billed(usage, answer, time=seconds(event.time), key=_key(event, usage))
+
+    def _place(self, event: _Event, entry: Entry | None) -> None:
+        node = self._seq if event.seq is None else event.seq, entry
+        if isinstance(span := event.surface_op, str):
+            self._surface.append(node)
+            self._transcript.add(*([entry] if entry else []))
+            return
+        seqs = [seq for seq, _ in self._surface]
+        start, end = span.get("startSeq", span.get("start")), span.get("endSeq", span.get("end"))
+        if start not in seqs or end not in seqs:
+            raise InputError("it replaces a message that is not in the log")
+        self._surface[seqs.index(start) : seqs.index(end) + 1] = [node]
+        causes: dict[str, Rewrite] = {"tool/result": "prune", "user/message": "compaction"}
+        self._transcript.rewrite((entry for _, entry in self._surface if entry), causes.get(event.type, "edit"))
+
+    def finish(self) -> None:
+        self.done.append(self._transcript)
+
+
+def superseded(names: Collection[str]) -> set[str]:
+    """The logs in one folder that DSH has since migrated to a later version."""
+    versions = {name: int(match[1] or 0) for name in names if (match := _FILE.fullmatch(name))}
+    return {name for name, version in versions.items() if version < max(versions.values())}
+
+
+def _message(role: str, message: _Message) -> Json | None:
+    content = message.content
+    if role == "tool":
+        id = message.tool_call_id or message.call_id
+        if content and content[0].type == "tool-result":
+            id, content = content[0].tool_call_id, content[0].content
+        return {"role": role, "tool_call_id": id, "content": _text(content)}
+    wire: Json = {"role": role, "content": _text(content)}
+    if reasoning := _text(content, "reasoning"):
+        wire["reasoning_content"] = reasoning
+    if calls := [block for block in content if block.type == "tool-call"]:
+        wire["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            for call in calls
+        ]
+    return wire if wire["content"] or reasoning or calls else None
+
+
+def _text(content: list[_Block], kind: str = "text") -> str:
+    return "".join(block.text for block in content if block.type == kind)
+
+
+def _provider(name: str) -> str | None:
+    return _PROVIDERS.get(name, name) or None
+
+
+def _key(event: _Event, usage: Usage | None) -> str:
+    """A fork copies its parent's events whole."""
+    return f"{event.time} {event.seq} {(event.data.message or event.data).id} {usage}" if event.time else ""

@@ -1,0 +1,217 @@
+"""Files to JSON records: one document or JSON Lines; plain, gzip or zstd; `-` for standard input.
+
+Limits apply after decompression, which goes a little at a time, so a small file that unpacks to gigabytes is refused at
+the limit. A line that cannot be read is noted in `Damage` and skipped. Errors here do not name the file; `naming` does.
+"""
+
+import codecs
+import io
+import json
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import IO, Any
+
+import zstandard
+
+from ctxbudget.errors import InputError
+from ctxbudget.jsonio import MAX_BYTES, MAX_DEPTH, TOO_DEEP, loads
+
+STDIN = "-"
+TOO_LARGE = f"larger than the limit of {MAX_BYTES >> 20} MiB"
+
+_BUFFER = 1 << 16
+_PACKED_STEP = 1024  # zstd can grow 32,768 times, so this unpacks to 32 MiB at most
+_SAMPLE = 8  # lines that decide between one document and JSON Lines
+
+
+class PastLimit(InputError):
+    """Input past a stated limit. Unlike a damaged line, it refuses the whole file."""
+
+
+@dataclass(slots=True)
+class Damage:
+    """What was left out of a file."""
+
+    lines: int = 0
+    first: str = ""
+    torn: bool = False  # the compressed data stops short, or is corrupt from some point on
+
+    def note(self, line: int, cause: object) -> None:
+        self.lines += 1
+        self.first = self.first or (f"line {line}: {cause}" if line else str(cause))
+
+    def __str__(self) -> str:
+        notes = (
+            [f"{self.lines:,} damaged {'line' if self.lines == 1 else 'lines'} ({self.first})"] if self.lines else []
+        )
+        return "; ".join([*notes, "the compressed data is cut short or corrupt"] if self.torn else notes)
+
+
+def label(path: str) -> str:
+    return "standard input" if path == STDIN else path
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Turn a failure to read `path` into an InputError that names it."""
+    try:
+        yield
+    except (InputError, UnicodeError, OverflowError) as error:
+        raise InputError(f"{label(path)}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{label(path)}: {error.strerror or error}") from None
+
+
+def read_text(path: str) -> str:
+    damage = Damage()
+    with naming(path), _opened(path, damage) as stream:
+        content = stream.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES or damage.torn:
+            raise InputError(str(damage) or TOO_LARGE)
+        return content.decode()
+
+
+def records(path: str, damage: Damage) -> Iterator[tuple[int, Any]]:
+    """Each record with its line number, which is 0 for a document that spans lines."""
+    with _opened(path, damage) as stream:
+        lines = _lines(stream)
+        head = list(islice(lines, 1))
+        if not head:
+            raise InputError(str(damage) or "the file is empty")
+        try:
+            first = _parse(head[0][1])
+        except PastLimit:
+            raise
+        except InputError:
+            head += _sample(lines, MAX_BYTES - len(head[0][1]))
+            if 2 * sum(_is_object(line) for _, line in head[1:]) < len(head):
+                yield 0, _document(head, stream)
+                return
+        else:
+            yield head.pop()[0], first
+        for number, line in chain(head, lines):
+            try:
+                record = _parse(line)
+            except PastLimit as error:
+                raise PastLimit(f"line {number}: {error}") from None
+            except InputError as error:
+                damage.note(number, error)
+            else:
+                yield number, record
+
+
+def _sample(lines: Iterator[tuple[int, bytes]], room: int) -> Iterator[tuple[int, bytes]]:
+    for number, line in islice(lines, _SAMPLE - 1):
+        yield number, line
+        if (room := room - len(line)) < 0:
+            return
+
+
+def _document(head: list[tuple[int, bytes]], stream: IO[bytes]) -> Any:
+    # Blank lines are put back, so that an error gives the line that an editor shows.
+    before = [0, *(number for number, _ in head)]
+    if before[-1] > MAX_BYTES:
+        raise PastLimit(TOO_LARGE)
+    start = b"".join(b"\n" * (number - last - 1) + line for last, (number, line) in zip(before, head, strict=False))
+    return _parse(start + stream.read(max(MAX_BYTES + 1 - len(start), 0)))
+
+
+def _is_object(line: bytes) -> bool:
+    try:
+        return isinstance(loads(line), dict)
+    except InputError:
+        return False
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        value = loads(data)
+    except InputError as error:
+        if len(data) > MAX_BYTES or str(error) == TOO_DEEP:
+            raise PastLimit(str(error)) from None
+        raise
+    if len(data) > 2 * MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_DEPTH):
+        level = [
+            inner
+            for outer in level
+            for inner in (outer.values() if type(outer) is dict else outer)
+            if type(inner) is dict or type(inner) is list
+        ]
+        if not level:
+            return
+    raise PastLimit(TOO_DEEP)
+
+
+def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
+    number = blank = 0
+    while line := stream.readline(MAX_BYTES + 2):
+        number += 1
+        if blank + len(line) > MAX_BYTES + line.endswith(b"\n"):
+            raise PastLimit(f"line {number}: {TOO_LARGE}")
+        if not line.isspace():
+            blank = 0
+            yield number, line
+            continue
+        # Blank lines go by the bufferful, and count towards the line that follows them.
+        ahead = stream.peek()
+        run = stream.read(ahead.rfind(b"\n", 0, len(ahead) - len(ahead.lstrip())) + 1)
+        number, blank = number + run.count(b"\n"), blank + len(line) + len(run)
+
+
+@contextmanager
+def _opened(path: str, damage: Damage) -> Iterator[io.BufferedReader]:
+    """The content in UTF-8."""
+    with nullcontext(sys.stdin.buffer) if path == STDIN else Path(path).open("rb") as file:
+        magic = file.read(4)
+        packed = chain([magic], iter(partial(file.read, _PACKED_STEP), b""))
+        if magic.startswith(b"\x1f\x8b"):
+            chunks = _unpacked(packed, partial(zlib.decompressobj, wbits=31), damage)
+        elif magic == zstandard.FRAME_HEADER:
+            chunks = _unpacked(packed, zstandard.ZstdDecompressor().decompressobj, damage)
+        else:
+            chunks = chain([magic], iter(partial(file.read, _BUFFER), b""))
+        first = next(chunks, b"")
+        chunks = chain([first], chunks)
+        if (encoding := json.detect_encoding(first)) != "utf-8":
+            chunks = map(str.encode, codecs.iterdecode(chunks, encoding))
+        yield io.BufferedReader(_Chunks(chunks), _BUFFER)
+
+
+def _unpacked(packed: Iterator[bytes], start: Any, damage: Damage) -> Iterator[bytes]:
+    """Every frame in turn. The libraries' own file readers pass over a torn last frame, or lose what it holds."""
+    frame = None
+    with suppress(zlib.error, zstandard.ZstdError):
+        for data in packed:
+            while data:
+                frame = frame or start()
+                if content := frame.decompress(data):
+                    yield content
+                data, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+    damage.torn = frame is not None
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._left = chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        left = self._left or memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(left))
+        buffer[:size], self._left = left[:size], left[size:]
+        return size
