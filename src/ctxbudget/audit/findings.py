@@ -1,0 +1,161 @@
+"""What is worth changing, with the tokens and the money at stake over all the requests that it touched.
+
+Findings overlap: an oversized result is also part of a history that is over its share. Their sum means nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby, pairwise
+
+from ctxbudget.audit.cost import Stake, add
+from ctxbudget.audit.rows import Audited, Result, Row
+
+REPEAT = 200  # tokens; shorter results are often the same without being waste
+CACHEABLE = 2048  # providers cache nothing shorter, and cache in blocks
+CACHE_SECONDS, LONG_CACHE_SECONDS = 300, 3600
+FAIR_CHANCE = 3  # requests that a tool must be offered in before it counts as never called
+
+_SHARES = {
+    "fixed": (
+        "Fixed context is over its share",
+        "Shorten the system prompt, and drop or tighten tool definitions. Every request pays for them.",
+    ),
+    "retrieved": (
+        "Retrieved context is over its share",
+        "Retrieve fewer or shorter passages, and drop those that have been used.",
+    ),
+    "conversation": (
+        "Conversation and tool results are over their share",
+        "Compact sooner: lower compaction.threshold_ratio or set budget.enforce. `ctxbudget replay` shows the saving.",
+    ),
+}
+_BREAKS = {
+    "model": ("the model changed", "Each model has its own cache. Switch between conversations, not within one."),
+    "tools": ("the tools changed", "Keep the tool list and its order the same; narrow it with the tool choice."),
+    "system": ("the system prompt changed", "Move clocks and other changing text out of it, into the newest message."),
+    "settings": ("a setting changed", "Keep thinking, effort and tool choice the same within a conversation."),
+    "compaction": ("the history was compacted", "Expected once per compaction. Compact further, so less often."),
+    "prune": ("old results were cleared", "Clamp a result before it is first sent, and clear old ones in bulk."),
+    "edit": ("earlier messages changed", "Only append to the history."),
+    "idle": ("it expired during a pause", "Use a longer cache lifetime, or compact before a break."),
+    "turn": ("a new turn dropped earlier reasoning", "Where the provider offers it, keep reasoning across turns."),
+    None: ("the log does not show why", "Look for text that changes near the start of the prompt; set a cache key."),
+}
+
+
+@dataclass(slots=True)
+class Finding(Stake):
+    kind: str
+    subject: str  # the component, tool or cause
+    title: str
+    remedy: str
+    unit: str  # what `count` counts
+
+
+class Carried:
+    """What it took to carry tokens through a run of a conversation's requests."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self._index = [0] * (rows[-1].number + 2 if rows else 1)  # how many rows come before each number
+        for row in rows:
+            self._index[row.number + 1] = 1
+        self._index = list(accumulate(self._index))
+        rates = [row.charge.average(1) for row in rows]
+        self._rates = [0.0, *accumulate(rate or 0.0 for rate in rates)]
+        self._unpriced = [0, *accumulate(int(rate is None) for rate in rates)]
+
+    def of(self, result: Result, tokens: int) -> tuple[int, float | None]:
+        """The tokens sent and their cost."""
+        start, end = (self._index[min(number, len(self._index) - 1)] for number in (result.first, result.last + 1))
+        priced = self._unpriced[end] == self._unpriced[start]
+        return tokens * (end - start), tokens * (self._rates[end] - self._rates[start]) if priced else None
+
+
+def findings_in(audited: Audited, carried: Carried) -> Iterator[Finding]:
+    yield from _over_share(audited.requests)
+    yield from _wasteful_results(audited, carried)
+    yield from _cache_breaks(audited.requests)
+    for row in audited.requests:
+        if row.truncated:
+            yield Finding(
+                "truncation",
+                "",
+                "The server probably cut the prompt",
+                "It reported under half of what was sent. Raise the server's context length, or set the real window.",
+                "request",
+            ).add(1, max(row.predicted - row.total, 0), 0.0)
+
+
+def tools_offered(rows: list[Row]) -> Iterator[tuple[str, Stake]]:
+    """What each tool's definition cost. Only the whole audit can tell whether it is never called."""
+    for tools, group in groupby(rows, lambda row: row.tools):
+        offered, listed = list(group), max(sum(tools.values()), 1)
+        cost: float | None = 0.0
+        for row in offered if tools else ():
+            cost = add(cost, row.charge.leading(listed))
+        for name, tokens in tools.items():
+            share = None if cost is None else cost * tokens / listed
+            yield name, Stake().add(len(offered), tokens * len(offered), share)
+
+
+def never_called(offered: dict[str, Stake], called: set[str]) -> Iterator[Finding]:
+    unused = {name: each for name, each in offered.items() if name not in called and each.count >= FAIR_CHANCE}
+    if not unused:
+        return
+    names = sorted(unused, key=lambda name: -unused[name].tokens)
+    shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    remedy = "Remove them, or load them on demand. Their definitions are sent with every request."
+    finding = Finding("unused_tools", ", ".join(names), f"Tools that are never called: {shown}", remedy, "tool")
+    for each in unused.values():
+        finding.merge(replace(each, count=1))
+    yield finding
+
+
+def _over_share(rows: list[Row]) -> Iterator[Finding]:
+    found = {name: Finding("over_share", name, *texts, "request") for name, texts in _SHARES.items()}
+    for row in rows:
+        for name, tokens, limit in row.breaches:
+            cost = row.charge.leading if name == "fixed" else row.charge.average
+            found[name].add(1, tokens - limit, cost(tokens - limit))
+    yield from (finding for finding in found.values() if finding.count)
+
+
+def oversized(audited: Audited) -> Iterator[tuple[Result, int]]:
+    """Each result that is over the limit of the request that first carried it, and that limit."""
+    limits = {row.number: row.policy.budget.max_tool_result for row in audited.requests if row.policy}
+    for result in audited.results:
+        if result.tokens > limits.get(result.first, result.tokens):
+            yield result, limits[result.first]
+
+
+def _wasteful_results(audited: Audited, carried: Carried) -> Iterator[Finding]:
+    for result, limit in oversized(audited):
+        remedy = "Have the tool filter or page its output, or pass it through `ctxbudget.clamp`."
+        finding = Finding("oversized_results", result.tool, f"Oversized results from {result.tool}", remedy, "result")
+        yield finding.add(1, *carried.of(result, result.tokens - limit))
+    for result in audited.results:
+        if result.repeated and result.tokens >= REPEAT:
+            remedy = "The same text was already in the context. Have the tool answer that nothing has changed."
+            finding = Finding("repeated_results", result.tool, f"Repeated results from {result.tool}", remedy, "result")
+            yield finding.add(1, *carried.of(result, result.tokens))
+
+
+def _cache_breaks(rows: list[Row]) -> Iterator[Finding]:
+    steps = [(before, row) for before, row in pairwise(rows) if before.reported and row.reported]
+    cached = any(row.charge.usage.cache_read or row.charge.usage.cache_write for row in rows)
+    lifetime = LONG_CACHE_SECONDS if any(row.charge.usage.cache_write_1h for row in rows) else CACHE_SECONDS
+    for before, row in steps:
+        usage, price, shared = row.charge.usage, row.charge.price, min(before.total, row.total)
+        if (lost := shared - usage.cache_read) < max(CACHEABLE, shared // 10):
+            continue
+        cost = lost * ((price.cache_write if usage.cache_write else price.input) - price.cache_read) if price else None
+        idle = before.time and row.time and row.time - before.time > lifetime
+        cause = "idle" if idle and row.change in (None, "turn") else row.change
+        if cached or cause not in (None, "turn", "idle"):
+            why, remedy = _BREAKS[cause]
+            finding = Finding("cache_break", cause or "unknown", f"Cache breaks: {why}", remedy, "request")
+        else:
+            remedy = "Turn on prompt caching: most of each request repeats the one before."
+            finding = Finding("no_cache", "", "No input was read from a cache", remedy, "request")
+        if cost != 0:
+            yield finding.add(1, lost, cost)

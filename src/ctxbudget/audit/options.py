@@ -1,0 +1,39 @@
+"""What the user asked of an audit or a replay, and the route and window that follow from it."""
+
+from dataclasses import dataclass
+
+from ctxbudget.compaction.policy import Policy
+from ctxbudget.config import Config
+from ctxbudget.engine.window import find_window
+from ctxbudget.logs import Hints, Setup
+from ctxbudget.meter import Route
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """`window`, `provider` and `model` take the place of what a log says."""
+
+    config: Config
+    window: int | None = None
+    provider: str | None = None
+    model: str | None = None
+    format: str | None = None
+    trim_fixed: int = 0
+    price_as: str | None = None
+    show_content: bool = False
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(self.provider, self.model, self.format)
+
+    def route(self, setup: Setup) -> Route:
+        return Route.resolve(self.config, self.provider or setup.provider, self.model or setup.header.model, setup.api)
+
+    def policy(self, route: Route, logged_window: int | None) -> Policy | None:
+        given = self.window or route.compaction.context_window or logged_window
+        window = find_window(route, self.config.budget, given, None, None)
+        return window.policy if window else None
+
+    @staticmethod
+    def no_window(model: str) -> str:
+        return f"the window of {model!r} is not known; give --window" if model else "no model is named; give --window"

@@ -1,0 +1,190 @@
+"""A conversation as it was sent, beside what `fit` would have sent.
+
+Both sides are local counts by one meter, priced as if the provider cached all that a request shares with the start of
+the one before. The replies are the recorded ones, and no model is called, so a checkpoint has no summary.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from ctxbudget.audit.cost import add
+from ctxbudget.audit.options import Options
+from ctxbudget.audit.report import Skipped
+from ctxbudget.audit.run import Source, apply
+from ctxbudget.audit.walk import omitted_fixed, reply_tokens
+from ctxbudget.conversation import Conversation
+from ctxbudget.errors import CannotFit, ConfigError, InputError
+from ctxbudget.formats import FORMATS
+from ctxbudget.formats.view import Usage
+from ctxbudget.jsonio import Json
+from ctxbudget.logs import Request, Setup, Transcript
+from ctxbudget.logs.transcript import alike
+from ctxbudget.meter import Tally
+from ctxbudget.profiles import price_of
+
+CACHED_WEIGHT = 0.1  # what a cached token counts for, where prices are left out of it
+
+
+class Sent(Struct, frozen=True):
+    """One request, on one side."""
+
+    fixed: int
+    retrieved: int
+    conversation: int
+    tool_results: int
+    total: int
+    cached: int
+    cost_usd: float | None
+
+
+class Step(Struct, frozen=True):
+    number: int
+    before: Sent
+    after: Sent | None  # None if it cannot be fitted
+    clamped: int = 0  # results
+    compacted: bool = False
+
+
+class Side(Struct):
+    """Sums over the requests that can be fitted."""
+
+    input_tokens: int = 0
+    cache_weighted_tokens: int = 0
+    cost_usd: float | None = 0.0
+    peak: int = 0
+    over_window: int = 0
+
+    def add(self, sent: Sent, window: int) -> None:
+        self.input_tokens += sent.total
+        self.cache_weighted_tokens += sent.total - sent.cached + round(CACHED_WEIGHT * sent.cached)
+        self.cost_usd = add(self.cost_usd, sent.cost_usd)
+        self.peak = max(self.peak, sent.total)
+        self.over_window += sent.total > window
+
+
+class Replayed(Struct):
+    id: str
+    file: str
+    model: str
+    window: int
+    trigger: int
+    fixed_inferred: bool
+    requests: list[Step]
+
+
+class Comparison(Struct):
+    requests: int = 0
+    refused: int = 0
+    clamped: int = 0
+    compactions: int = 0
+    before: Side = field(default_factory=Side)
+    after: Side = field(default_factory=Side)
+
+    def add(self, replayed: Replayed) -> "Comparison":
+        for step in replayed.requests:
+            self.requests += 1
+            self.clamped += step.clamped
+            self.compactions += step.compacted
+            if step.after is None:
+                self.refused += 1
+            else:
+                self.before.add(step.before, replayed.window)
+                self.after.add(step.after, replayed.window)
+        return self
+
+
+def replay_all(found: Sequence[Source], options: Options) -> Iterator[Replayed | Skipped]:
+    for source in found:
+        if source.store:
+            raise InputError("a store's ledger holds no messages to replay; `audit` reads it")
+        yield from apply(_replay, source, options)
+
+
+def _replay(transcript: Transcript, file: str, options: Options) -> Replayed:
+    if not (requests := [request for request in transcript.requests if request.kind != "summary"]):
+        raise InputError("holds only summaries")
+    setup = requests[-1].setup
+    route = options.route(setup)
+    if (policy := options.policy(route, setup.window)) is None:
+        raise ConfigError(f"{file}: {options.no_window(route.model)}")
+    window, padding = policy.budget.window, _padding(requests, options)
+    chats: dict[tuple[str, str | None], Conversation] = {}
+    original, fitted, steps = _Meter(options), _Meter(options), list[Step]()
+    for request, body in _bodies(requests, padding):
+        if request.kind == "failed":
+            continue
+        format, provider = request.setup.format, options.provider or request.setup.provider
+        if (chat := chats.get((format, provider))) is None:
+            chat = Conversation(
+                window=window, provider=provider, model=options.model, format=format, config=options.config
+            )
+            chats[format, provider] = chat
+        before = original.send(request, body)
+        try:
+            after = fitted.send(request, chat.fit(body))
+        except CannotFit:
+            steps.append(Step(len(steps) + 1, before, None))
+        else:
+            assert chat.report
+            steps.append(Step(len(steps) + 1, before, after, chat.report.clamped, chat.report.compacted))
+    return Replayed(transcript.id, file, route.model, window, policy.trigger, bool(padding), steps)
+
+
+def _bodies(requests: list[Request], padding: list[Json]) -> Iterator[tuple[Request, Json]]:
+    history: list[Json] = []
+    for request in requests:
+        history[request.keep :] = [entry.message for entry in request.added]
+        body, key = request.setup.body, FORMATS[request.setup.format].history_key
+        yield request, {**body, key: [*padding, *body[key], *history]}
+
+
+def _padding(requests: list[Request], options: Options) -> list[Json]:
+    """A system message that takes the room of the fixed context that the log omits."""
+    for request, body in _bodies(requests, []) if requests[0].setup.omits_fixed else ():
+        if request.reply.context:
+            meter = _Meter(options)
+            tokens = omitted_fixed(request, meter.send(request, body).total) or 0
+            words = tokens * 1000 // max(meter.tally.route.count(" the" * 1000), 1)
+            return [{"role": "system", "content": " the" * words}] if words else []
+    return []
+
+
+class _Meter:
+    """Counts a series of requests, and what each shares with the one before."""
+
+    tally: Tally
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._setup: Setup | None = None
+        self._leading: list[Any] = []
+        self._history: list[Any] = []
+
+    def send(self, request: Request, body: Json) -> Sent:
+        format, old = FORMATS[request.setup.format], self._history
+        messages = format.messages(body)
+        lead = format.lead(messages)
+        leading, history = messages[:lead], messages[lead:]
+        if request.setup is not self._setup or leading != self._leading:
+            header, same = format.header(body, leading), self._setup is not None
+            if not same or header != self.tally.header:
+                self.tally, old = Tally(self._options.route(replace(request.setup, api=format.name)), header), []
+        self._setup, self._leading, self._history = request.setup, leading, history
+        tally, keep = self.tally, len(old)
+        if history[:keep] != old:
+            pairs = zip(old, history, tally.items, strict=False)
+            keep = sum(
+                1 for _ in takewhile(lambda each: each[0] == each[1] or alike(each[2], format.item(each[1])), pairs)
+            )
+        tally.truncate(keep)
+        shared = tally.reading().total if old else 0
+        tally.extend(map(format.item, history[keep:]))
+        now = tally.reading()
+        cached = min(shared, now.total)
+        usage = Usage(0, cached, now.total - cached, reply_tokens(request, tally))
+        cost = price_of(usage, tally.route.model, tally.route.provider)
+        return Sent(now.fixed, now.retrieved, now.conversation, now.tool_results, now.total, cached, cost)

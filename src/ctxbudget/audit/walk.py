@@ -1,0 +1,205 @@
+"""Takes the meter through a transcript, one request at a time, as if it had been there.
+
+Each request is predicted before its usage is seen. Fixed context that the log omits is what the first usage leaves
+unexplained, and stays that size, so that text which a harness slips in later is not mistaken for it.
+"""
+
+from hashlib import blake2b
+
+from ctxbudget.audit.cost import Charge, charge
+from ctxbudget.audit.options import Options
+from ctxbudget.audit.rows import Audited, Change, Failure, Result, Row
+from ctxbudget.compaction.policy import Policy
+from ctxbudget.formats.view import Item, Usage
+from ctxbudget.logs import Request, Setup, Transcript
+from ctxbudget.meter import Calibration, Reading, Scale, Tally
+from ctxbudget.meter.calibration import spread
+from ctxbudget.profiles import maker_of
+
+HELD = 0.05  # usage this near the prediction shows that a failure before it changed nothing
+STRETCH = (0.5, 1.5)  # how far logged messages are scaled to explain a reported total
+PREVIEW = 160
+
+
+def walk(transcript: Transcript, file: str, options: Options) -> Audited:
+    walker = _Walker(Audited(transcript.id, transcript.source, file, transcript.parent), options)
+    for request in transcript.requests:
+        walker.step(request)
+    walker.results.close(0, len(walker.audited.requests))
+    return walker.audited
+
+
+def omitted_fixed(request: Request, local: int) -> int | None:
+    """The fixed context that this request's usage shows beyond its local count, if it has usage."""
+    if not request.reply.context:
+        return None
+    return max(request.reply.context - local, 0) if request.setup.omits_fixed else 0
+
+
+def reply_tokens(request: Request, tally: Tally) -> int:
+    if request.reply.usage and request.reply.context:
+        return request.reply.usage.output
+    return sum(sum(tally.price(item, None).parts) for item in request.answer)
+
+
+class _Walker:
+    tally: Tally
+
+    def __init__(self, audited: Audited, options: Options) -> None:
+        self.audited, self.options = audited, options
+        self.results = _Results(audited, options.show_content)
+        self.calibration = Calibration()
+        self.setup: Setup | None = None
+        self.policy: Policy | None = None
+        self.tools: dict[str, int] = {}
+        self.omitted: int | None = None
+        self.change: Change | None = None  # since the last answered request
+        self.drops_reasoning = False  # the provider does, at each user message
+        self.reasoned = False  # since the last user message
+
+    def step(self, request: Request) -> None:
+        if request.kind == "summary":
+            model = self.options.model or request.setup.header.model
+            provider = self.options.provider or request.setup.provider or maker_of(model)
+            self.audited.summaries.append(self._charge(request, request.reply.usage or Usage(), model, provider))
+            return
+        changed = self._set_up(request.setup) if request.setup is not self.setup else None
+        turned = self._follow(request)
+        change = "compaction" if request.rewrite == "compaction" else changed or request.rewrite or turned
+        self.change = change if change == "compaction" else self.change or change
+        local = self.tally.reading()
+        now = _with_fixed(local, self.omitted or 0)
+        scale = self.calibration.scale(now)
+        if request.kind == "failed":
+            self.audited.failures.append(Failure(len(self.audited.requests) + 1, scale.total(now.total)))
+            return
+        self._answered(request, local, now, scale)
+
+    def _set_up(self, setup: Setup) -> Change | None:
+        before, self.setup = self.setup, setup
+        old, new = before.header if before else None, setup.header
+        if before and old and (before.provider, old.model, before.api) == (setup.provider, new.model, setup.api):
+            if old != new:
+                self.tally.set_header(new)
+        else:
+            items = self.tally.items if before else []
+            self.tally = Tally(self.options.route(setup), new, self.calibration.reasoning_tokens)
+            self.tally.extend(items)
+        self.policy = self.options.policy(self.tally.route, setup.window)
+        if old == new:
+            return None
+        price = self.tally.route.template.header(new)
+        self.tools, self.drops_reasoning = dict(price.tools), price.reasoning == "turn"
+        if old is None:
+            return None
+        if old.model != new.model:
+            return "model"
+        return "tools" if old.tools != new.tools else "system" if old.system != new.system else "settings"
+
+    def _follow(self, request: Request) -> Change | None:
+        """Bring the history up to this request."""
+        tally, number = self.tally, len(self.audited.requests) + 1
+        dropped = self.results.close(request.keep, number - 1)
+        tally.truncate(request.keep)
+        turned: Change | None = None
+        for entry in request.added:
+            item = entry.item
+            tally.append(item)
+            self.results.see(item, len(tally.items) - 1, tally.prices[-1].parts, number, dropped)
+            if item.role == "user":
+                turned, self.reasoned = "turn" if self.reasoned else turned, False
+            elif self.drops_reasoning and not self.reasoned:
+                self.reasoned = any(part.kind == "reasoning" for part in item.parts)
+        self.audited.called.update(part.name for item in request.answer for part in item.parts if part.kind == "call")
+        return turned
+
+    def _answered(self, request: Request, local: Reading, now: Reading, scale: Scale) -> None:
+        reply, route, predicted = request.reply, self.tally.route, scale.total(now.total)
+        if self.omitted is None and (omitted := omitted_fixed(request, local.total)) is not None:
+            self.omitted = omitted
+            now = _with_fixed(local, omitted)
+        # A total that is mostly inferred says nothing of how well the tokenizer counts.
+        learned = now._replace(text_only=False) if self.omitted and not scale.anchored else now
+        truncated = self.calibration.record(learned, reply)
+        if not reply.context:
+            parts = spread(now, scale)
+            usage = Usage(predicted, output=reply_tokens(request, self.tally))
+        else:
+            parts = _explained(now, reply.context, self.calibration.scale(now).ratio, inferred=bool(self.omitted))
+            usage = reply.usage or Usage(reply.context)
+        row = Row(
+            len(self.audited.requests) + 1,
+            request.time,
+            route.provider,
+            *parts,
+            predicted,
+            "usage" if scale.anchored else "estimate",
+            reply.context or None,
+            self._charge(request, usage, route.model, route.provider),
+            self.policy,
+            bool(self.omitted),
+            self.change,
+            truncated,
+            self.tools,
+        )
+        if scale.anchored and row.error is not None and self.change in (None, "turn"):
+            for failure in reversed(self.audited.failures):
+                if failure.before != row.number:
+                    break
+                failure.held = row.error <= HELD
+        self.audited.requests.append(row)
+        self.change = None
+
+    def _charge(self, request: Request, usage: Usage, model: str, provider: str | None) -> Charge:
+        digest = request.key and blake2b(request.key.encode(errors="replace"), digest_size=8).digest()
+        return charge(usage, model, provider, request.time, int.from_bytes(digest or b""), self.options.price_as)
+
+
+class _Results:
+    """Follows each tool result from the request that first carries it to the one that last does."""
+
+    def __init__(self, audited: Audited, show_content: bool) -> None:
+        self._audited, self._show_content = audited, show_content
+        self._calls: dict[str, tuple[str, str]] = {}  # name and arguments, by id
+        self._live: list[tuple[int, str, str, Result]] = []  # with its item's position, its id and its text
+        self._copies: dict[str, int] = {}  # of each text, among the live ones
+
+    def close(self, keep: int, last: int) -> dict[tuple[str, str], Result]:
+        """End the results from item `keep` on. Those that come back in the same request carry on."""
+        dropped = {}
+        while self._live and self._live[-1][0] >= keep:
+            _, id, text, result = self._live.pop()
+            self._copies[text] -= 1
+            result.last, dropped[id, text] = last, result
+        return dropped
+
+    def see(
+        self, item: Item, position: int, tokens: tuple[int, ...], number: int, dropped: dict[tuple[str, str], Result]
+    ) -> None:
+        for part, size in zip(item.parts, tokens, strict=True):
+            if part.kind == "call":
+                self._calls[part.id] = part.name, part.text
+                self._audited.called.add(part.name)
+            elif part.kind == "result":
+                copies = self._copies.get(part.text, 0)
+                if (result := dropped.pop((part.id, part.text), None)) is None:
+                    name, arguments = self._calls.get(part.id, ("", ""))
+                    preview = f"{arguments[:PREVIEW]} -> {part.text[:PREVIEW]}" if self._show_content else None
+                    repeated = copies > 0 and not part.nested
+                    result = Result(part.name or name or "(unknown)", size, number, number, repeated, preview)
+                    self._audited.results.append(result)
+                self._copies[part.text] = copies + 1
+                self._live.append((position, part.id, part.text, result))
+
+
+def _with_fixed(reading: Reading, tokens: int) -> Reading:
+    return reading._replace(fixed=reading.fixed + tokens, total=reading.total + tokens) if tokens else reading
+
+
+def _explained(now: Reading, reported: int, ratio: float, *, inferred: bool) -> tuple[int, int, int, int]:
+    """The four components, made to add up to what the provider reported."""
+    if not inferred or reported - now.fixed < STRETCH[0] * (now.total - now.fixed):
+        return spread(now, Scale(ratio, reported - ratio * now.total))
+    ratio = min((reported - now.fixed) / max(now.total - now.fixed, 1), STRETCH[1])
+    retrieved, results = int(now.retrieved * ratio), int(now.tool_results * ratio)
+    return now.fixed, retrieved, reported - now.fixed - retrieved - results, results

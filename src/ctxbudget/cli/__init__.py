@@ -1,0 +1,83 @@
+"""The command line: a module per command, and one place where errors become an exit code.
+
+A command imports what it needs inside its function, so that `--help` loads nothing heavy. Bad input or usage is one
+line on standard error and exit 2.
+"""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from ctxbudget.cli import audit, check, config, count, fit, forget, replay, serve
+from ctxbudget.errors import CtxBudgetError
+from ctxbudget.render.words import printable
+
+COMMANDS = (
+    count.count,
+    audit.audit,
+    replay.replay,
+    fit.fit,
+    check.check,
+    config.config,
+    serve.serve,
+    forget.forget,
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"ctxbudget {version('ctxbudget')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+) -> None:
+    """See what fills an LLM agent's context window, keep every request inside it, and know what it costs."""
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        add_completion=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for command in COMMANDS:
+        if isinstance(command, typer.Typer):
+            app.add_typer(command)
+        else:
+            app.command()(command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if not (sys.argv[1:] if arguments is None else arguments):
+        arguments = ["--help"]
+    try:
+        code = typer.main.get_command(_app()).main(arguments, "ctxbudget", standalone_mode=False)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain again as it exits
+        return 1
+    except typer.TyperException as error:
+        return _fail(getattr(error, "format_message", error.__str__)())
+    except CtxBudgetError as error:
+        return _fail(error)
+    except OSError as error:
+        return _fail(f"{error.filename or 'standard output'}: {error.strerror or error}")
+    return code or 0
+
+
+def _fail(cause: object) -> int:
+    print(f"ctxbudget: {printable(cause)}", file=sys.stderr)
+    return 2

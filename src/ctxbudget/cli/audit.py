@@ -1,0 +1,72 @@
+"""`ctxbudget audit`."""
+
+from contextlib import ExitStack
+from typing import Annotated
+
+import typer
+
+from ctxbudget.cli import shared
+from ctxbudget.errors import InputError
+
+Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Also write the report as one web page.")]
+Csv = Annotated[str | None, typer.Option("--csv", metavar="FILE", help="Also write a row for each request.")]
+TrimFixed = Annotated[int | None, typer.Option(metavar="N", min=1, help="What if fixed context were N tokens less?")]
+PriceAs = Annotated[str | None, typer.Option(metavar="MODEL", help="What would the same tokens cost on this model?")]
+ShowContent = Annotated[bool, typer.Option("--show-content", help="Show how the largest results begin.")]
+
+
+def audit(
+    paths: shared.Paths,
+    window: shared.Window = None,
+    as_json: shared.AsJson = False,
+    html: Html = None,
+    csv: Csv = None,
+    trim_fixed: TrimFixed = None,
+    price_as: PriceAs = None,
+    show_content: ShowContent = False,
+    every: shared.Every = False,
+    provider: shared.Provider = None,
+    model: shared.Model = None,
+    format: shared.Format = None,
+    jobs: shared.Jobs = None,
+    config: shared.ConfigFile = None,
+) -> None:
+    """Show where the tokens and the money went.
+
+    Reads logs of Claude Code, Codex CLI, OpenCode, pi and DeepSeek Harness; request bodies and message lists; JSON
+    Lines of messages or of requests and responses; and a store's ledger.
+    """
+    from ctxbudget.audit.export import CsvWriter, JsonWriter
+    from ctxbudget.audit.report import Totals
+    from ctxbudget.audit.rows import Audited
+    from ctxbudget.audit.run import Each
+    from ctxbudget.render.audit import show_audit
+    from ctxbudget.render.terminal import show_skipped
+
+    piped = [as_json, html == "-", csv == "-"]
+    if sum(piped) > 1:
+        raise InputError("only one of --json, --html and --csv can write to standard output")
+    asked = {"trim_fixed": trim_fixed or 0, "price_as": price_as, "show_content": show_content}
+    options = shared.options(config, window, provider, model, format, **asked)
+    writers: list[Each] = []
+
+    def write(audited: Audited, totals: Totals) -> None:
+        for writer in writers:
+            writer(audited, totals)
+
+    with ExitStack() as outputs:
+        page_file = outputs.enter_context(shared.output(html, paths)) if html else None
+        if csv:
+            writers.append(CsvWriter(outputs.enter_context(shared.output(csv, paths))))
+        if as_json:
+            writers.append(json := JsonWriter(outputs.enter_context(shared.output("-"))))
+        report = shared.run_audit(paths, options, jobs, write)
+        if as_json:
+            json.finish(report)
+        if page_file:
+            from ctxbudget.render.page import page
+
+            page_file.write(page(report))
+    show_skipped(report.skipped, every=every)
+    if not any(piped):
+        show_audit(report, every=every)

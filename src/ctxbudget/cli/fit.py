@@ -1,0 +1,47 @@
+"""`ctxbudget fit`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from ctxbudget.cli import shared
+from ctxbudget.errors import CannotFit, ConfigError, InputError
+
+File = Annotated[str, typer.Argument(metavar="FILE", help="A request body or a message list; - is standard input.")]
+Now = Annotated[bool, typer.Option("--now", help="Compact whatever the pressure.")]
+
+
+def fit(
+    file: File,
+    window: shared.Window = None,
+    now: Now = False,
+    provider: shared.Provider = None,
+    model: shared.Model = None,
+    format: shared.Format = None,
+    config: shared.ConfigFile = None,
+) -> None:
+    """Print a request, fitted to the window.
+
+    A message list comes back as a list. What was done goes to standard error.
+    """
+    from ctxbudget.conversation import Conversation
+    from ctxbudget.formats.fields import string
+    from ctxbudget.logs import format_of, label, naming, read_request
+    from ctxbudget.meter import Route
+
+    options = shared.options(config, window, provider, model, format)
+    with naming(file):
+        request, bare = read_request(file, options.hints)
+        wire = format_of(request, options.hints)
+        route = Route.resolve(options.config, provider, model or string(request, "model"), wire.name)
+        if options.policy(route, None) is None:
+            raise ConfigError(f"{label(file)}: {options.no_window(route.model)}")
+        chat = Conversation(window=window, provider=provider, model=model, format=wire.name, config=options.config)
+        try:
+            sent = chat.compact(request) if now else chat.fit(request)
+        except CannotFit as error:
+            raise InputError(str(error)) from None
+    shared.write_json(wire.messages(sent) if bare else sent)
+    sys.stdout.flush()
+    print(f"ctxbudget: {chat.report}", file=sys.stderr)

@@ -1,0 +1,143 @@
+"""What an audit says, as tables of text and sentences. The terminal and the page only lay them out."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from ctxbudget.audit.cost import Spend, Stake
+from ctxbudget.audit.findings import Finding
+from ctxbudget.audit.report import Report, Totals
+from ctxbudget.audit.rows import Audited
+from ctxbudget.render.words import NAMES, brief, counted, dollars, percent, printable, shortened
+
+SHOWN = 5  # rows in a table of the largest
+_CLASSES = {"input": "uncached input", "cache_read": "cache read", "cache_write": "cache write", "output": "output"}
+
+
+class Section(NamedTuple):
+    """Its first column is a name, and the others are figures. The title heads that first column."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+
+
+def headline(report: Report) -> str:
+    totals = report.totals
+    said = [counted(report.conversations, "conversation")] if report.conversations > 1 else []
+    said += counted(totals.requests, "request"), f"{totals.input_tokens:,} input tokens", f"cost {cost(totals.spend)}"
+    return ", ".join(said)
+
+
+def cost(spend: Spend | Stake) -> str:
+    if spend.cost_usd is not None:
+        return dollars(spend.known_usd)
+    return f"over {dollars(spend.known_usd)}" if spend.known_usd else "unknown"
+
+
+def about(audited: Audited) -> str:
+    models = dict.fromkeys(row.model or "no model named" for row in audited.requests)
+    policy = audited.requests[-1].policy if audited.requests else None
+    window = f"window {policy.budget.window:,}" if policy else "window unknown (give --window)"
+    return printable(", ".join([*list(models)[:3], window]))
+
+
+def stake(finding: Finding) -> str:
+    money = [cost(finding)] if finding.known_usd else []
+    return ", ".join([*money, f"{brief(finding.tokens)} tokens", counted(finding.count, finding.unit)])
+
+
+def conversations(report: Report) -> Section:
+    rows = [
+        (shortened(audited.id, 36), f"{own.requests:,}", brief(own.peak), brief(own.input_tokens), cost(own.spend))
+        for audited, own in report.costliest
+    ]
+    inherited = report.totals.inherited
+    notes = [f"{counted(inherited, 'request')} that forks repeat from another log counted once."] if inherited else []
+    return Section(("Costliest conversations", "requests", "peak", "input", "cost"), rows, notes)
+
+
+def components(totals: Totals) -> Section:
+    rows = [(NAMES[name], f"{sum:,}", percent(sum, totals.input_tokens)) for name, sum in totals.components.items()]
+    return Section(("Input over all requests", "tokens", "share"), rows)
+
+
+def billing(report: Report) -> Section:
+    spend = report.totals.spend
+    priced = spend.requests > sum(spend.unpriced.values())
+    rows = [
+        (title, f"{spend.tokens[name]:,}", dollars(spend.dollars[name] if priced else None))
+        for name, title in _CLASSES.items()
+        if spend.tokens[name]
+    ]
+    rows.append(("total", f"{sum(spend.tokens.values()):,}", cost(spend)))
+    return Section(("Billed", "tokens", "cost"), rows, list(_billing_notes(report)))
+
+
+def _billing_notes(report: Report) -> Iterator[str]:
+    totals, options = report.totals, report.options
+    spend, summaries = totals.spend, totals.summaries
+    if spend.cache_saved >= 0.00005:
+        saved = spend.cache_saved
+        yield f"The cache saved {dollars(saved)}, {percent(saved, saved + spend.known_usd)} of the cost without it."
+    elif spend.cache_saved <= -0.00005:
+        yield f"The cache cost {dollars(-spend.cache_saved)} more than it saved."
+    if summaries.requests:
+        price = "" if summaries.unpriced else f", {dollars(summaries.known_usd)}"
+        tokens = sum(summaries.tokens.values())
+        yield f"Includes {counted(summaries.requests, 'summary', 'summaries')}: {tokens:,} tokens{price}."
+    if totals.estimated:
+        yield f"{counted(totals.estimated, 'request')} with no usage: counted locally, priced as uncached."
+    if spend.unpriced:
+        models = ", ".join(shortened(model, 40) or "an unnamed model" for model in list(spend.unpriced)[:SHOWN])
+        yield f"No price is known for {models} on its provider; see --provider, --model and --price-as."
+    if options.trim_fixed:
+        money = "" if report.trimmed_usd is None else f" and {dollars(report.trimmed_usd)}"
+        yield f"Trimming fixed context by {options.trim_fixed:,} saves {report.trimmed_tokens:,} tokens{money}."
+    if options.price_as:
+        yield f"The same tokens at the prices of {printable(options.price_as)}: {dollars(report.priced_as_usd)}."
+
+
+def tools(report: Report) -> Section:
+    rows = [
+        (shortened(name, 32), f"{use.count:,}", brief(use.once), brief(use.tokens), cost(use))
+        for name, use in report.heaviest_tools()[:SHOWN]
+    ]
+    return Section(("Heaviest tools", "results", "tokens", "with resends", "cost"), rows)
+
+
+def results(report: Report) -> Section:
+    largest, many = report.largest[:SHOWN], report.conversations > 1
+    rows = [
+        (
+            shortened(result.tool, 22),
+            f"{result.tokens:,}",
+            "-".join(map(str, sorted({result.first, result.last}))),
+            shortened(id, 28),
+        )
+        for id, result in largest
+    ]
+    notes = [f"{result.tokens:,} tokens: {printable(result.preview)}" for _, result in largest if result.preview]
+    columns = ("Largest results", "tokens", "in requests", "conversation")
+    return Section(columns if many else columns[:-1], rows if many else [row[:-1] for row in rows], notes)
+
+
+def prediction(totals: Totals) -> Section:
+    rows = [
+        (title, f"{errors.requests:,}", *(percent(error or 0) for error in errors.spread().values()))
+        for title, errors in (("anchored on usage", totals.anchored), ("with no anchor", totals.unanchored))
+        if errors.requests
+    ]
+    failures, notes = totals.failures, []
+    if totals.inferred and totals.unanchored.requests:
+        notes.append("A first request is predicted without the fixed context that its log omits.")
+    if failures:
+        note = f"{counted(failures.total(), 'failed request')} left the occupancy alone"
+        if checked := failures[True] + failures[False]:
+            note += f"; the next usage agreed in {failures[True]:,} of the {checked:,} that it could check"
+        notes.append(f"{note}.")
+    return Section(("Prediction error", "requests", "median", "p90", "worst"), rows, notes)
+
+
+def details(report: Report) -> list[Section]:
+    every = billing(report), tools(report), results(report), prediction(report.totals)
+    return [section for section in every if section.rows or section.notes]
