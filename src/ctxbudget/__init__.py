@@ -3,13 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ctxbudget.errors import CannotFit, ConfigError, CtxBudgetError, InputError, StoreError
+from ctxbudget.errors import CannotFit, ConfigError, CtxBudgetError, InputError, LimitError, StoreError
 
 if TYPE_CHECKING:
     from ctxbudget.config import Config, load_config
     from ctxbudget.conversation import Conversation, clamp, measure
     from ctxbudget.counting import count, register_tokenizer
     from ctxbudget.engine.report import Report
+    from ctxbudget.integrations.wrapping import async_http_client, conversation_of, http_client, wrap
     from ctxbudget.meter import Bill, Measurement
     from ctxbudget.store import open_store
 
@@ -21,15 +22,20 @@ __all__ = [
     "Conversation",
     "CtxBudgetError",
     "InputError",
+    "LimitError",
     "Measurement",
     "Report",
     "StoreError",
+    "async_http_client",
     "clamp",
+    "conversation_of",
     "count",
+    "http_client",
     "load_config",
     "measure",
     "open_store",
     "register_tokenizer",
+    "wrap",
 ]
 
 # Each name is imported when it is first used, so that counting a text or asking for help loads nothing else.
@@ -38,6 +44,7 @@ _HOMES = {
     "conversation": ("Conversation", "clamp", "measure"),
     "counting": ("count", "register_tokenizer"),
     "engine.report": ("Report",),
+    "integrations.wrapping": ("async_http_client", "conversation_of", "http_client", "wrap"),
     "meter": ("Bill", "Measurement"),
     "store": ("open_store",),
 }

@@ -1,0 +1,103 @@
+"""What an HTTP request says about itself: whether it calls a model, for whom, and in which conversation.
+
+A credential leaves this file only as a digest.
+"""
+
+import re
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from gzip import GzipFile
+from hashlib import blake2b
+from io import BytesIO
+from urllib.parse import parse_qsl, quote
+
+from ctxbudget import jsonio
+from ctxbudget.errors import InputError, LimitError
+from ctxbudget.formats import Format, format_for_path
+
+CONVERSATION_HEADER = "x-ctxbudget-conversation"
+
+_DSH_SESSION, _DSH_SUMMARY = "x-deepseek-harness-session-id", "x-deepseek-harness-compact"
+_BETAS = ("anthropic-beta", "openai-beta")
+# Gateways have their own names for a credential, and taking a header for one can only keep state further apart.
+_CREDENTIAL = re.compile(r"(?<!idempotency-)(auth|authorization|key|token|secret|password|assertion)$")
+_OF_THE_BYTES = frozenset({"content-length", "content-encoding", "content-md5", "content-digest", "transfer-encoding"})
+
+Headers = Iterable[tuple[str, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A request to an endpoint that generates."""
+
+    format: Format
+    model: str | None  # where the URL names it
+    name: str  # of its conversation, or empty
+    betas: tuple[str, ...]
+    encoding: str
+    streams: bool  # whether the URL asks for a stream
+    sealed: bool  # it must go as it is: DSH's own summary request, or a body under a signature
+
+    @classmethod
+    def of(cls, method: str, path: str, headers: Mapping[str, str]) -> "Call | None":
+        """None for any other request. `headers` must ignore case."""
+        if method != "POST" or not (endpoint := format_for_path(path)):
+            return None
+        return cls(
+            *endpoint,
+            name=headers.get(CONVERSATION_HEADER) or headers.get(_DSH_SESSION, ""),
+            betas=tuple(sorted(beta.strip() for name in _BETAS for beta in headers.get(name, "").split(",") if beta)),
+            encoding=headers.get("content-encoding", "identity").strip().lower(),
+            streams=":stream" in path,
+            sealed=_DSH_SUMMARY in headers or headers.get("authorization", "").startswith("AWS4-"),
+        )
+
+    def path_for(self, path: str, model: str) -> str:
+        """This call's path, for another model than the one that it names."""
+        return re.sub(r"(/(?:deployments|models)/)[^/:]+(?!.*/models/)", lambda at: at[1] + quote(model, "@"), path)
+
+
+def credentials(headers: Headers, query: str) -> frozenset[str]:
+    """The secrets that a request presents, wherever it puts them."""
+    fields = [(name.lower(), value) for name, value in (*headers, *parse_qsl(query))]
+    found = {re.sub(r"(?i)^bearer +", "", value) for name, value in fields if value and _CREDENTIAL.search(name)}
+    # Beside a key, cookies are a load balancer's and change by the hour.
+    return frozenset(found or (value for name, value in fields if name == "cookie"))
+
+
+def digest(subject: str, values: Iterable[str]) -> str:
+    return blake2b(repr((subject, sorted(values))).encode(), digest_size=16).hexdigest()
+
+
+def forwarded(headers: Headers, *, rewritten: bool = False, again: bool = False) -> list[tuple[str, str]]:
+    """The headers that still hold upstream, for a body that may be `rewritten`, or be sent `again` after another."""
+    dropped = {CONVERSATION_HEADER, *(_OF_THE_BYTES if rewritten else ())}
+    return [
+        (name, value)
+        for name, value in headers
+        if name.lower() not in dropped and not (again and name.lower().endswith("idempotency-key"))
+    ]
+
+
+def decompressed(content: bytes, encoding: str) -> bytes:
+    """A request's body, of which no more than the limit is ever unpacked."""
+    if encoding == "identity":
+        return content
+    import zstandard
+
+    most = jsonio.MAX_BYTES + 1
+    try:
+        if encoding == "gzip":
+            plain = GzipFile(fileobj=BytesIO(content)).read(most)
+        elif encoding == "deflate":
+            plain = zlib.decompressobj().decompress(content, most)
+        elif encoding == "zstd":
+            plain = zstandard.ZstdDecompressor().stream_reader(content, read_across_frames=True).read(most)
+        else:
+            raise InputError("a compressed request must be in gzip, deflate or zstd")
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError):
+        raise InputError(f"the request is not valid {encoding}") from None
+    if len(plain) == most:
+        raise LimitError(f"the request unpacks to more than the limit of {jsonio.MAX_BYTES >> 20} MiB")
+    return plain

@@ -1,0 +1,193 @@
+"""HTTP clients that fit what they send, and leave the sending to the client that they were made from.
+
+That client keeps its transport, proxies, hooks and authentication, and its errors pass through as they are. The classes
+are put together on first use, since the OpenAI SDK takes a client of either httpx2 or httpx.
+"""
+
+import sys
+import time
+from collections.abc import AsyncIterator, Iterator
+from datetime import timedelta
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+from ctxbudget.errors import CannotFit, ConfigError, LimitError
+from ctxbudget.integrations.calls import CONVERSATION_HEADER, Call, credentials, forwarded
+from ctxbudget.integrations.exchange import Exchange, finish, refusal
+from ctxbudget.integrations.gateway import Gateway
+from ctxbudget.integrations.owners import Owner
+from ctxbudget.profiles import provider_at
+
+_SHARED = ("auth", "params", "headers", "timeout", "follow_redirects", "base_url", "event_hooks")
+
+
+class _Answer:
+    def __init__(self, response: Any, blocks: bool) -> None:
+        self.response, self._blocks = response, blocks
+        self.status, self.content_type = response.status_code, response.headers.get("content-type", "")
+        self._chunks = response.iter_bytes() if blocks else response.aiter_bytes()
+
+    async def read(self, patience: float | None = None) -> bytes:
+        """A read that is given up takes the connection with it, so this one waits for as long as the client would."""
+        chunk: bytes = next(self._chunks, b"") if self._blocks else await anext(self._chunks, b"")
+        return chunk
+
+    async def close(self) -> None:
+        if self._blocks:
+            self.response.close()
+        else:
+            await self.response.aclose()
+
+
+class _Link:
+    def __init__(self, client: "Fitting", request: Any, call: Call | None, options: dict[str, Any]) -> None:
+        self._client, self._request, self._call, self._options = client, request, call, options
+        self.blocks = client.blocks
+
+    async def send(self, content: bytes | None, *, again: bool, model: str | None = None) -> _Answer:
+        request, url = self._request, self._request.url
+        if model and self._call:
+            url = url.copy_with(path=self._call.path_for(url.path, model))
+        headers = forwarded(_fields(request.headers), rewritten=content is not None, again=again)
+        body = {"stream": request.stream} if content is None else {"content": content}
+        request = type(request)(request.method, url, headers=_raw(headers), extensions=request.extensions, **body)
+        if content is None:
+            request.read()  # hooks and signatures look at it
+        return _Answer(await self._client.pass_on(request, stream=True, **self._options), self.blocks)
+
+
+class _Body:
+    """The stream of the response that the caller gets."""
+
+    response: Any
+
+    def __init__(self, exchange: Exchange[_Answer], started: float) -> None:
+        self._exchange, self._started = exchange, started
+
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            while chunk := finish(self._exchange.read()):
+                yield chunk
+        finally:
+            self.close()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            while chunk := await self._exchange.read():
+                yield chunk
+        finally:
+            await self.aclose()
+
+    def close(self) -> None:
+        finish(self.aclose())
+
+    async def aclose(self) -> None:
+        self.response.elapsed = timedelta(seconds=time.perf_counter() - self._started)
+        await self._exchange.close()
+
+
+class Fitting:
+    """What the synchronous and the asynchronous client share."""
+
+    blocks: bool
+    library: Any
+    body_class: type[_Body]
+
+    def __init__(self, inner: Any, gateway: Gateway, owner: Owner) -> None:
+        settings = {name: getattr(inner, name) for name in _SHARED}
+        unused = self.library.BaseTransport() if self.blocks else self.library.AsyncBaseTransport()
+        super().__init__(transport=unused, **settings)  # type: ignore[call-arg]
+        self.inner, self.gateway, self.owner = inner, gateway, owner
+        self._cookies = inner.cookies  # the same jar, which the setter would copy
+
+    @property
+    def is_closed(self) -> bool:
+        return bool(self.inner.is_closed)
+
+    async def pass_on(self, request: Any, **options: Any) -> Any:
+        response = self.inner.send(request, **options)
+        return response if self.blocks else await response
+
+    async def _send_fitted(self, request: Any, stream: bool, options: dict[str, Any]) -> Any:
+        url, started = request.url, time.perf_counter()
+        if (call := Call.of(request.method, url.path, request.headers)) is None:
+            request.headers.pop(CONVERSATION_HEADER, None)
+            return await self.pass_on(request, stream=stream, **options)
+        account = self.owner.account(url, credentials(request.headers.multi_items(), url.query.decode()))
+        scope, link = self.owner.scope(account, call.name), _Link(self, request, call, options)
+        exchange = Exchange(self.gateway, link, call, scope, account, provider_at(str(url)))
+        try:
+            await exchange.start(request.read() if self.blocks else await request.aread())
+        except (CannotFit, LimitError) as error:
+            # An SDK would take an exception from here for a broken connection, and try again.
+            status, content = refusal(error)
+            headers = {"content-type": "application/json", "x-should-retry": "false"}
+            response = self.library.Response(status, headers=headers, content=content, request=request)
+            response.elapsed = timedelta(seconds=time.perf_counter() - started)
+            return response
+        upstream, body = exchange.answer.response, self.body_class(exchange, started)
+        fields = [*forwarded(_fields(upstream.headers), rewritten=True), *exchange.headers().items()]
+        response = body.response = self.library.Response(
+            upstream.status_code,
+            headers=_raw(fields),
+            stream=body,
+            request=request,
+            extensions=upstream.extensions,
+            history=upstream.history,
+        )
+        if not stream:
+            response.read() if self.blocks else await response.aread()
+        return response
+
+
+class _Sync(Fitting):
+    blocks = True
+
+    def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
+        return finish(self._send_fitted(request, stream, options))
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Async(Fitting):
+    blocks = False
+
+    async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
+        return await self._send_fitted(request, stream, options)
+
+    async def aclose(self) -> None:
+        await self.inner.aclose()
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+def client_class(inner: Any) -> type[Fitting] | None:
+    """The class that fits for this HTTP client; None for any other object."""
+    for library in filter(None, map(sys.modules.get, ("httpx2", "httpx"))):
+        if isinstance(inner, library.Client | library.AsyncClient):
+            if isinstance(inner, Fitting):
+                raise ConfigError("this client is wrapped already")
+            return _assembled(library, isinstance(inner, library.Client))
+    return None
+
+
+@cache
+def _assembled(library: ModuleType, blocks: bool) -> type[Fitting]:
+    body = type("FittedStream", (_Body, library.SyncByteStream if blocks else library.AsyncByteStream), {})
+    bases = (_Sync, library.Client) if blocks else (_Async, library.AsyncClient)
+    return type(f"Fitting{bases[1].__name__}", bases, {"library": library, "body_class": body})
+
+
+def _fields(headers: Any) -> list[tuple[str, str]]:
+    """Headers as text that `_raw` turns back into the same bytes."""
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers.raw]
+
+
+def _raw(fields: list[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in fields]

@@ -1,0 +1,294 @@
+"""One call of a model through any door: fit, send, recover, relay, record.
+
+It is written once, as coroutines, over a `Link` that does the I/O. A synchronous door's link never suspends, so
+`finish` runs the same coroutines with no event loop.
+
+A request that needs nothing is sent as the bytes that came. A failure of accounting never fails a request.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, Protocol, TypeVar
+
+from ctxbudget import jsonio
+from ctxbudget.conversation import Conversation
+from ctxbudget.engine.reader import Via
+from ctxbudget.engine.report import Report
+from ctxbudget.errors import CannotFit, LimitError
+from ctxbudget.formats import read_reply
+from ctxbudget.formats.view import Usage
+from ctxbudget.integrations.calls import Call, decompressed, digest
+from ctxbudget.integrations.gateway import Gateway
+from ctxbudget.integrations.taps import BodyTap, EventTap
+from ctxbudget.jsonio import Json
+from ctxbudget.store import Scope
+
+PATIENCE = 5.0  # seconds for which the start of a response is held back, in case it turns out to be an overflow
+QUICK_BYTES = 1 << 20  # a larger request is read off the event loop
+
+_NO_WINDOW = "the context window of %r is not known: it is metered until its first overflow, or until one is set"
+_NO_USAGE = "streams from %r report no usage: set stream_options.include_usage to have them calibrated and billed"
+
+
+class Answer(Protocol):
+    """The upstream's response, with its body decompressed."""
+
+    status: int
+    content_type: str
+
+    async def read(self, patience: float | None = None) -> bytes | None:
+        """The next bytes, which are empty at the end. It may give None once `patience` seconds have passed."""
+
+    async def close(self) -> None: ...
+
+
+T = TypeVar("T")
+A = TypeVar("A", bound=Answer, covariant=True)
+
+
+class Link(Protocol[A]):
+    """A door's way to the upstream of one call."""
+
+    blocks: bool  # whether the door is synchronous
+
+    async def send(self, content: bytes | None, *, again: bool, model: str | None = None) -> A:
+        """Send this body, or with None the caller's own. `model` replaces one that the URL names."""
+
+
+class SummaryRefused(Exception):
+    def __init__(self, status_code: int) -> None:
+        self.status_code = status_code
+
+
+def finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    """The result of a coroutine that never suspends."""
+    try:
+        coroutine.send(None)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+    raise RuntimeError("a synchronous call was suspended")
+
+
+def error_body(message: str, code: str, kind: str = "invalid_request_error") -> bytes:
+    """An error of our own, in a shape that every provider's SDK reads."""
+    return jsonio.dumps({"type": "error", "error": {"type": kind, "code": code, "message": f"ctxbudget: {message}"}})
+
+
+def refusal(error: CannotFit | LimitError) -> tuple[int, bytes]:
+    """The status and body for a request that `Exchange.start` would not send."""
+    if isinstance(error, CannotFit):
+        return 400, error_body(f"the input exceeds the context window: {error}", "context_length_exceeded")
+    return 400 if jsonio.TOO_DEEP in str(error) else 413, error_body(str(error), "request_too_large")
+
+
+class Exchange(Generic[A]):
+    """`start` it, `read` until that gives nothing, and `close` it. `account` stands for upstream and key."""
+
+    answer: A
+
+    def __init__(self, gateway: Gateway, link: Link[A], call: Call, scope: Scope, account: str, provider: str) -> None:
+        self._gateway, self._link, self._call, self._scope = gateway, link, call, scope
+        summarizer = (lambda request: finish(self._summarize(request))) if link.blocks else self._summarize
+        self._via = Via(call.format.name, provider, call.model, digest(account, call.betas), summarizer)
+        self._observes = gateway.observes or call.sealed
+        self._conversation: Conversation | None = None
+        self._given: Json = {}
+        self._sent = self._given
+        self._held = b""
+        self._failed = self._closed = False
+        self.actions: list[str] = []
+        self.report: Report | None = None
+        self.usage: Usage | None = None  # known once it is closed
+        self.ended = False
+
+    async def start(self, content: bytes) -> None:
+        """Go as far as an answer to hand over. Raises CannotFit, LimitError and whatever the link raises."""
+        await self._fit(content)
+        again = False
+        while True:
+            body = self._body()
+            asks_usage = body is not self._sent
+            self.answer = await self._link.send(None if body is self._given else jsonio.dumps(body), again=again)
+            try:
+                await self._hold(hides_usage=asks_usage)
+                error = self._tap.error()
+                if error and asks_usage and (b"stream_options" in error or b"include_usage" in error):
+                    self._gateway.refuse_usage.put((self._via.variant, self._model), True)
+                elif not (error and await self._recover(error)):
+                    return
+            except BaseException:
+                await self.answer.close()
+                raise
+            await self.answer.close()
+            again = True
+
+    async def read(self) -> bytes:
+        chunk, self._held = self._held, b""
+        while not (chunk or self.ended):
+            chunk = await self._next(None)
+        return chunk
+
+    async def close(self) -> None:
+        """Release the upstream call, and record as much as has arrived."""
+        if self._closed:
+            return
+        self._closed = True
+        try:
+            await self.answer.close()
+        finally:
+            await self._work(self._record)
+
+    def headers(self) -> dict[str, str]:
+        found: dict[str, object] = {"action": ", ".join(self.actions) or "none"}
+        if report := self.report:
+            found |= {"tokens": report.tokens_after, "tokens-given": report.tokens_before}
+            if report.window:
+                found |= {"window": report.window, "pressure": f"{report.pressure:.3f}"}
+        return {f"x-ctxbudget-{name}": str(value) for name, value in found.items()}
+
+    @property
+    def _model(self) -> str:
+        return str(self._given.get("model") or self._call.model or "")[:200]
+
+    async def _work(self, job: Callable[..., T], *arguments: Any) -> T:
+        """Do what may take long or wait for a database. It runs to its end even if the caller is cancelled."""
+        if self._link.blocks:
+            return job(*arguments)
+        return await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, job, *arguments))
+
+    async def _fit(self, content: bytes) -> None:
+        try:
+            quick = len(content) <= QUICK_BYTES and self._call.encoding == "identity"
+            chat = self._read(content) if quick else await self._work(self._read, content)
+            if self._observes:
+                self.report = await self._work(lambda: chat.observe(self._given, via=self._via))
+                self.actions.append("observed")
+            elif self._link.blocks:
+                self._take(chat, chat.fit(self._given, via=self._via))
+            else:
+                self._take(chat, await chat.afit(self._given, via=self._via))
+        except (CannotFit, LimitError):
+            raise
+        except Exception as error:
+            self._fail("fit", error)
+            await self._work(self._replay)
+        if self.report and self.report.window is None:
+            self._gateway.say_once(_NO_WINDOW, self._model)
+
+    def _read(self, content: bytes) -> Conversation:
+        content = decompressed(content, self._call.encoding)
+        request, format, gateway = jsonio.loads(content), self._call.format, self._gateway
+        messages = format.messages(request)
+        if len(messages) > jsonio.MAX_MESSAGES:
+            raise LimitError(f"more than the limit of {jsonio.MAX_MESSAGES:,} messages in one request")
+        self._given = self._sent = request
+        self._conversation = gateway.bound or gateway.pool.serving(self._scope, format, messages, len(content))
+        return self._conversation
+
+    def _take(self, chat: Conversation, sent: Json) -> None:
+        self._sent, self.report = sent, chat.report
+        assert self.report is not None
+        done = {
+            "clamped": self.report.clamped,
+            "pruned": self.report.pruned,
+            "folded": self.report.folded,
+            "output-lowered": self.report.output_limit,
+            "edited": sent is not self._given,
+        }
+        self.actions += [action for action, was in done.items() if was and action not in self.actions]
+
+    def _replay(self) -> None:
+        if self._conversation and not self._observes:
+            try:
+                self._sent = self._conversation.replay(self._given)
+            except Exception as error:
+                self._fail("fit", error)
+            self.actions += ["edited"] if self._sent is not self._given else []
+
+    async def _recover(self, error: bytes) -> bool:
+        chat = self._conversation
+        if chat is None or self._observes or self._failed:
+            return False
+        try:
+            if self._link.blocks:
+                sent = chat.recover(self._given, error, via=self._via)
+            else:
+                sent = await chat.arecover(self._given, error, via=self._via)
+        except Exception as failure:
+            self._fail("recover", failure)
+            return False
+        if sent is not None:
+            self._take(chat, sent)
+            self.actions += ["retried"] if "retried" not in self.actions else []
+        return sent is not None
+
+    def _record(self) -> None:
+        if self._conversation is None or self.answer.status >= 300:
+            return
+        try:
+            reply = read_reply(self._call.format, self._tap.kept())
+            self.usage = reply.usage
+            if reply.usage:
+                self._conversation.record(self._sent, reply, via=self._via)
+            elif self._lacks_usage(self._sent):
+                self._gateway.say_once(_NO_USAGE, self._model)
+        except Exception as error:
+            self._fail("record", error)
+
+    def _fail(self, stage: str, error: Exception) -> None:
+        if not self._failed:
+            self._failed = True
+            self.actions.append("failed")
+            self._gateway.failed(stage, error)
+
+    def _lacks_usage(self, request: Json) -> bool:
+        """Chat Completions reports a stream's usage only if it is asked to."""
+        options = request.get("stream_options") or {}
+        streams = self._call.format.name == "openai-chat" and bool(request.get("stream"))
+        return streams and isinstance(options, dict) and not options.get("include_usage")
+
+    def _body(self) -> Json:
+        """What to send. A stream is asked for its usage only where the request is rewritten anyway."""
+        sent = self._sent
+        if sent is self._given or not self._lacks_usage(sent):
+            return sent
+        if self._gateway.refuse_usage.get((self._via.variant, self._model)):
+            return sent
+        return {**sent, "stream_options": {**(sent.get("stream_options") or {}), "include_usage": True}}
+
+    async def _hold(self, *, hides_usage: bool) -> None:
+        """Read an error whole, or a stream up to its first event that is not a preamble."""
+        failed, kind = self.answer.status >= 300, self.answer.content_type
+        self._tap: BodyTap | EventTap
+        if not failed and ("event-stream" in kind or (self._given.get("stream") and "json" not in kind)):
+            self._tap = EventTap(hides_usage=hides_usage)
+        else:
+            self._tap = BodyTap(failed=failed, streams=self._call.streams and not failed)
+        self.ended = False
+        held, deadline = [], time.monotonic() + PATIENCE
+        while not (self._tap.begun or self.ended) and (left := deadline - time.monotonic()) > 0:
+            held.append(await self._next(left))
+        self._held = b"".join(held)
+
+    async def _next(self, patience: float | None) -> bytes:
+        if (chunk := await self.answer.read(patience)) is None:
+            return b""
+        self.ended = not chunk
+        return self._tap.feed(chunk)
+
+    async def _summarize(self, request: Json) -> bytes:
+        # A caller that streams may have timeouts, or an upstream, that allow nothing else.
+        if self._given.get("stream") and not self._lacks_usage(self._given):
+            request = request | {key: self._given[key] for key in ("stream", "stream_options") if key in self._given}
+        model = request.get("model") if self._call.model and request.get("model") != self._given.get("model") else None
+        answer = await self._link.send(jsonio.dumps(request), again=True, model=model)
+        try:
+            if answer.status >= 300:
+                raise SummaryRefused(answer.status)
+            body = bytearray()
+            while len(body) <= jsonio.MAX_BYTES and (chunk := await answer.read()):
+                body += chunk
+            return bytes(body)
+        finally:
+            await answer.close()

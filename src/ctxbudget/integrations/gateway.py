@@ -1,0 +1,66 @@
+"""What all the requests through one wrapped client or one proxy share."""
+
+import logging
+import os
+import traceback
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from ctxbudget.config import load_config
+from ctxbudget.conversation import Conversation
+from ctxbudget.errors import ConfigError, CtxBudgetError
+from ctxbudget.integrations.pool import Pool
+from ctxbudget.lru import Lru
+from ctxbudget.store import MemoryStore, Scope, Store, open_store
+
+MEMORY = 256 << 20  # bytes for conversations in use, and as much for the store when that is in memory
+
+log = logging.getLogger("ctxbudget")
+
+
+class Gateway:
+    """`options` are those of each `Conversation`. With `conversation`, every request goes to that one."""
+
+    def __init__(
+        self,
+        *,
+        conversation: Conversation | None = None,
+        observe: bool = False,
+        memory: int = MEMORY,
+        on_failure: Callable[[str], object] = lambda stage: None,
+        **options: Any,
+    ) -> None:
+        if conversation is not None and options:
+            raise ConfigError(f"conversation= has its own settings, so give {', '.join(options)} to Conversation()")
+        options["store"] = bounded_store(options.get("store"), memory)
+        options["config"] = load_config(options.get("config"))
+        Conversation(**options)  # a bad option fails here, and not in the first request
+
+        def make(scope: Scope) -> Conversation:
+            return Conversation(**options, tenant=scope.tenant, id=scope.name or None)
+
+        self.bound, self.observes, self.pool = conversation, observe, Pool(make, memory)
+        self.refuse_usage: Lru[Hashable, bool] = Lru(1 << 20)  # the routes that do not know `include_usage`
+        self._said: Lru[Hashable, bool] = Lru(1 << 20)
+        self._on_failure = on_failure
+
+    def say_once(self, message: str, model: str) -> None:
+        if not self._said.get((message, model := model[:100])):
+            self._said.put((message, model), True, len(model))
+            log.warning(message, model)
+
+    def failed(self, stage: str, error: Exception) -> None:
+        log.warning("could not %s a request, which goes on regardless: %s", stage, cause(error))
+        self._on_failure(stage)
+
+
+def bounded_store(source: str | os.PathLike[str] | Store | None, memory: int) -> Store:
+    return MemoryStore(memory) if source in (None, ":memory:") else open_store(source)
+
+
+def cause(error: Exception) -> str:
+    """An error for the log. Only our own messages are known to hold neither content nor a key."""
+    if isinstance(error, CtxBudgetError):
+        return str(error)
+    place = "".join(f" at {frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__, -1))
+    return type(error).__name__ + place

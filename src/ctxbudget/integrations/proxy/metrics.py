@@ -1,0 +1,38 @@
+"""The proxy's Prometheus metrics. No label takes a value that a client chooses."""
+
+from collections.abc import Callable
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from ctxbudget.integrations.exchange import Exchange
+
+_CLASSES = ("input", "cache_read", "cache_write", "output")
+
+
+class Metrics:
+    def __init__(self, pool_bytes: Callable[[], int]) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        ours: dict[str, Any] = {"namespace": "ctxbudget", "registry": self.registry}
+        self.requests = Counter("requests", "Requests, by format and status.", ["format", "status"], **ours)
+        self.failures = Counter("failures", "Failures of accounting, by stage.", ["stage"], **ours)
+        self.in_flight = Gauge("in_flight", "Requests being served.", **ours)
+        self._actions = Counter("actions", "Requests, by what was done to them.", ["action"], **ours)
+        self._tokens = Counter("tokens", "Input tokens as metered: given by clients, and sent.", ["side"], **ours)
+        self._billed = Counter("billed_tokens", "Reported tokens by class, summaries aside.", ["class"], **ours)
+        buckets = (0.2, 0.4, 0.6, 0.8, 0.9, 1.0)
+        self._pressure = Histogram("pressure", "The part of the window that a request fills.", buckets=buckets, **ours)
+        Gauge("pool_bytes", "Estimated memory of the conversations in use.", **ours).set_function(pool_bytes)
+
+    def count(self, exchange: Exchange[Any]) -> None:
+        for action in exchange.actions:
+            self._actions.labels(action).inc()
+        if report := exchange.report:
+            self._tokens.labels("given").inc(report.tokens_before)
+            self._tokens.labels("sent").inc(report.tokens_after)
+            if report.pressure is not None:
+                self._pressure.observe(report.pressure)
+        if exchange.usage:
+            for name in _CLASSES:
+                self._billed.labels(name).inc(getattr(exchange.usage, name))

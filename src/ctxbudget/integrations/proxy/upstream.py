@@ -1,0 +1,116 @@
+"""The one host that the proxy talks to.
+
+No redirect is followed, no cookie is kept, no proxy is taken from the environment, and no header is added.
+"""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from ctxbudget.errors import ConfigError
+from ctxbudget.integrations.calls import Call, credentials, digest, forwarded
+from ctxbudget.profiles import provider_at
+
+CONNECT_SECONDS = 10
+
+_HOP_BY_HOP = frozenset(
+    (
+        *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"),
+        *("te", "trailer", "transfer-encoding", "upgrade", "host", "expect"),
+    )
+)
+
+
+def end_to_end(fields: Iterable[tuple[str, str]]) -> CIMultiDict[str]:
+    """The headers that are not about one connection."""
+    headers = CIMultiDict(fields)
+    for name in (*_HOP_BY_HOP, *",".join(headers.getall("connection", ())).split(",")):
+        headers.popall(name.strip(), None)
+    return headers
+
+
+class Upstream:
+    def __init__(self, address: str, timeout: float) -> None:
+        try:
+            url = URL(address.strip())
+        except ValueError:
+            url = URL()
+        if url.scheme not in ("http", "https") or not url.host:
+            raise ConfigError("the upstream must be an http:// or https:// URL")
+        if url.user or url.password or url.query_string or url.fragment:
+            raise ConfigError("the upstream's URL must hold no credential and no query: clients send their own")
+        self.base, self.provider = str(url).rstrip("/"), provider_at(str(url))
+        version = re.search(r"/v\d\w*$", url.path.rstrip("/"))
+        self._version = version[0] if version else ""
+        self._timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=timeout)
+
+    async def __aenter__(self) -> None:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
+            timeout=self._timeout,
+            max_field_size=65536,
+        )
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    def path(self, request: web.Request) -> str:
+        """The request's path under the base. A version that ends the one and starts the other is written once."""
+        path = request.rel_url.raw_path
+        return path.removeprefix(self._version) if path.startswith(self._version + "/") else path
+
+    def account(self, request: web.Request) -> str:
+        return digest(self.base, credentials(request.headers.items(), request.rel_url.raw_query_string))
+
+    async def send(
+        self, request: web.Request, path: str, headers: CIMultiDict[str], data: Any, *, decompress: bool
+    ) -> aiohttp.ClientResponse:
+        query = request.rel_url.raw_query_string
+        url = URL(f"{self.base}/{path.removeprefix('/')}{'?' if query else ''}{query}", encoded=True)
+        return await self._session.request(
+            request.method, url, headers=headers, data=data, allow_redirects=False, auto_decompress=decompress
+        )
+
+
+class Answer:
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.response = response
+        self.status, self.content_type = response.status, response.headers.get("content-type", "")
+
+    async def read(self, patience: float | None = None) -> bytes | None:
+        limit = asyncio.timeout(patience)
+        try:
+            async with limit:
+                return await self.response.content.readany()
+        except TimeoutError:
+            if limit.expired():
+                return None
+            raise
+
+    async def close(self) -> None:
+        self.response.close()  # a connection that was read to its end has gone back to the pool already
+
+
+class Link:
+    blocks = False
+
+    def __init__(self, upstream: Upstream, request: web.Request, call: Call, content: bytes) -> None:
+        self._upstream, self._request, self._call, self._content = upstream, request, call, content
+
+    async def send(self, content: bytes | None, *, again: bool, model: str | None = None) -> Answer:
+        request, path = self._request, self._upstream.path(self._request)
+        headers = end_to_end(forwarded(request.headers.items(), rewritten=content is not None, again=again))
+        if "accept-encoding" in headers:  # the answer has to be read here too
+            readable = re.findall(r"\b(?:gzip|deflate|identity)\b[^,]*", headers["accept-encoding"])
+            headers["accept-encoding"] = ", ".join(readable) or "identity"
+        path = self._call.path_for(path, model) if model else path
+        body = self._content if content is None else content
+        return Answer(await self._upstream.send(request, path, headers, body, decompress=True))
