@@ -2,7 +2,7 @@
 
     python scripts/fit_estimates.py DATA CORPUS
 
-DATA holds usage/ and runs/. CORPUS has a folder of text files for each further kind of text, such as code/ and chinese/.
+DATA holds usage/ and runs/. CORPUS has a folder of text files for each further kind, such as code/ and chinese/.
 A fifth of each kind's documents is held out, and the errors on those are printed beside plain o200k_base's.
 """
 
@@ -20,6 +20,7 @@ from scipy.sparse.linalg import lsqr
 
 from ctxbudget.counting import counter
 from ctxbudget.profiles import estimates
+from ctxbudget.profiles.table import DATA
 
 ORACLES = {"claude_v3_estimate": "claude_v3", "claude_v4_7_estimate": "claude_v4_7"}
 CHARACTERS = 700_000  # taken from each kind
@@ -101,7 +102,7 @@ def main() -> None:
     kinds = documents(args.data, args.corpus)
     training = [piece for texts in kinds.values() for text in texts[len(texts) // 5 :] for piece in pieces(text)]
     for name, oracle in ORACLES.items():
-        (estimates.DATA / f"{name}.json").write_text(json.dumps(fit(training, oracle), separators=(",", ":")) + "\n")
+        (DATA / f"{name}.json").write_text(json.dumps(fit(training, oracle), separators=(",", ":")) + "\n")
         print(f"{name}: median and 90th-percentile error in percent, then o200k_base's")
         for kind, texts in kinds.items():
             held_out = texts[: len(texts) // 5]

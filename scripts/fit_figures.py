@@ -2,7 +2,7 @@
 
     python scripts/fit_figures.py DATA
 
-A count is linear in these figures, so the fit is a linear programme that minimises relative error. Each source repository
+A count is linear in these figures, so a linear programme finds the least relative error. Each source repository
 is then left out in turn and predicted from the others. That validates the figures; the templates saw all sources.
 """
 
@@ -10,6 +10,7 @@ import argparse
 import dataclasses
 import json
 from collections import Counter, defaultdict
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from ctxbudget.config import Config
-from ctxbudget.formats import FORMATS
+from ctxbudget.formats import FORMATS, read_reply
 from ctxbudget.meter.route import Route
 from ctxbudget.meter.tally import Tally
 from ctxbudget.profiles import Framing, template_for
@@ -28,8 +29,8 @@ from ctxbudget.profiles.base import Figures
 from ctxbudget.profiles.table import DATA, rules_for
 
 PROVIDERS = ("openai", "anthropic", "google", "vertex")
-LEFT_OUT = {"images", "documents", "audio_video", "opaque_reasoning", "pro_mode"}
-STEP = 10  # large enough to see the slope of a figure that is not whole
+LEFT_OUT = {"images", "documents", "audio_video", "pro_mode"}
+SIGNED = {"optional", "parallel_call", "reply"}  # these amend another figure, so they may be negative
 
 Unknown = tuple[str, str]  # a rule's name, and a figure
 
@@ -39,20 +40,33 @@ class Equation(NamedTuple):
     group: str
     reported: int
     known: int  # the count with every unknown at zero
-    slopes: dict[Unknown, float]
+    slopes: dict[Unknown, int]
 
 
-def total(row: dict[str, Any], route: Route, figures: Figures) -> int:
+def count(row: dict[str, Any], route: Route, reasoning: dict[int, int], figures: Figures) -> int:
     wire = FORMATS[row["format"]]
     messages = wire.messages(row["request"])
     lead = wire.lead(messages)
     template = template_for(replace(route.profile, figures=figures), Framing(), route.tokenizer, route.count)
-    tally = Tally(dataclasses.replace(route, template=template), wire.header(row["request"], messages[:lead]))
+    tally = Tally(
+        dataclasses.replace(route, template=template), wire.header(row["request"], messages[:lead]), reasoning
+    )
     tally.extend(map(wire.item, messages[lead:]))
     return tally.reading().total
 
 
-def equation(row: dict[str, Any]) -> Equation:
+def reported_reasoning(rows: list[dict[str, Any]]) -> dict[int, int]:
+    """What each signature is known to stand for, as the meter would have learned it."""
+    replies = [read_reply(FORMATS[row["format"]], row.get("response") or row["sse"]) for row in rows]
+    return {
+        hash(signature): reply.usage.reasoning // len(reply.opaque)
+        for reply in replies
+        if reply.usage and reply.usage.reasoning
+        for signature in reply.opaque
+    }
+
+
+def equation(row: dict[str, Any], reasoning: dict[int, int]) -> Equation:
     owners: dict[str, str] = {}
     for rule in rules_for(row["model"], row["provider"], row["format"]):
         owners = {name: owner for name, owner in owners.items() if name not in rule.figures}
@@ -60,37 +74,34 @@ def equation(row: dict[str, Any]) -> Equation:
     route = Route.resolve(Config(), row["provider"], row["model"], row["format"])
     # Measured from 1, since a figure of 0 can mean that a model lacks the feature.
     ones = replace(route.profile.figures, **dict.fromkeys(owners, 1))
-    base = total(row, route, ones)
-    slopes = {
-        (owner, name): (total(row, route, replace(ones, **{name: 1 + STEP})) - base) / STEP
-        for name, owner in owners.items()
-    }
+    total = partial(count, row, route, reasoning)
+    base = total(ones)
+    slopes = {(rule, name): total(replace(ones, **{name: 2})) - base for name, rule in owners.items()}
     group = f"{row['provider']} {row['format']}, {'tools' if 'tools' in row['tags'] else 'no tools'}"
-    known = round(base - sum(slopes.values()))
+    known = base - sum(slopes.values())
     return Equation(row["source"], group, row["input_tokens"], known, {key: s for key, s in slopes.items() if s})
 
 
-def solve(equations: list[Equation]) -> dict[Unknown, float]:
+def solve(equations: list[Equation]) -> dict[Unknown, int]:
     unknowns = sorted({key for each in equations for key in each.slopes})
     slopes = sparse.csr_matrix([[each.slopes.get(key, 0) for key in unknowns] for each in equations])
     # A test suite repeats itself, so a source's say grows only with the root of its number of rows.
     rows = Counter((each.source, each.group) for each in equations)
     weights = [1 / each.reported / rows[each.source, each.group] ** 0.5 for each in equations]
     identity = sparse.identity(len(equations))
+    negative = [(0, None if figure in SIGNED else 0) for _, figure in unknowns]
     result = linprog(
         [1e-6] * 2 * len(unknowns) + weights * 2,
         A_eq=sparse.hstack([slopes, -slopes, identity, -identity]),
         b_eq=[each.reported - each.known for each in equations],
+        bounds=[(0, None)] * len(unknowns) + negative + [(0, None)] * 2 * len(equations),
     )
     values = result.x[: len(unknowns)] - result.x[len(unknowns) : 2 * len(unknowns)]
-    return {
-        key: round(float(value), 2) if Figures.__annotations__[key[1]] is float else round(value)
-        for key, value in zip(unknowns, values, strict=True)
-    }
+    return dict(zip(unknowns, map(round, values), strict=True))
 
 
-def error(each: Equation, values: dict[Unknown, float]) -> float:
-    predicted = round(each.known + sum(slope * values.get(key, 0) for key, slope in each.slopes.items()))
+def error(each: Equation, values: dict[Unknown, int]) -> float:
+    predicted = each.known + sum(slope * values.get(key, 0) for key, slope in each.slopes.items())
     return 100 * abs(predicted - each.reported) / each.reported
 
 
@@ -98,8 +109,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     with zstandard.open(parser.parse_args().data / "usage/requests.jsonl.zst", "rt", encoding="utf-8") as lines:
-        rows = [row for row in map(json.loads, lines) if row["provider"] in PROVIDERS and not row["repeat"]]
-    equations = [equation(row) for row in rows if not LEFT_OUT & set(row["tags"])]
+        rows = [row for row in map(json.loads, lines) if row["provider"] in PROVIDERS]
+    reasoning = reported_reasoning(rows)
+    equations = [equation(row, reasoning) for row in rows if not row["repeat"] and not LEFT_OUT & set(row["tags"])]
 
     values = solve(equations)
     fitted = defaultdict(dict)

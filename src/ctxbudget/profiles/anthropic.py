@@ -15,20 +15,17 @@ class Claude(Family):
 
     def preamble(self, header: Header) -> int:
         figures = self.figures
-        tokens = figures.thinking if header.thinking == "enabled" else 0
+        tokens = {"enabled": figures.thinking, "adaptive": figures.adaptive}.get(header.thinking, 0)
         if header.response_schema:
             tokens += figures.schema + self.count(spaced(header.response_schema["schema"]))
         return tokens
 
     def frame(self, item: Item, previous: Item | None, style: Hashable) -> int:
-        figures, calls = self.figures, calls_in(item)
         if item.role == "system":
-            return figures.system
-        same_turn = (
-            previous and previous.role != "system" and (previous.role == "assistant") == (item.role == "assistant")
-        )
-        tokens = 1 if same_turn else super().frame(item, previous, style)
-        return tokens + (figures.calls if calls else 0) + (figures.parallel if calls > 1 else 0)
+            return self.figures.system
+        if previous and previous.role != "system" and (previous.role == "assistant") == (item.role == "assistant"):
+            return 1 + self.parallel(calls_in(item))
+        return super().frame(item, previous, style) + self.parallel(calls_in(item))
 
     def call(self, part: Part) -> int:
         arguments = arguments_of(part)

@@ -57,20 +57,22 @@ class Figures(Struct, frozen=True, forbid_unknown_fields=True):
     system: int = 0  # more for a system prompt
     hidden_system: int = 0  # for the system message that tools or a schema bring when the request has none
     thinking: int = 0  # when thinking is switched on
+    adaptive: int = 0  # when the model is left to decide on thinking
     schema: int = 0  # for a response schema, beside its text
 
     tools: int = 4  # when there is any tool
     forced: int = 0  # more when a call is required
     named: int = 0  # more again when the tool is named, beside its name
     tool: int = 0  # for each tool, beside its text
-    keyword: float = 0  # for each keyword in a schema
+    field: int = 0  # for each property in a schema
+    optional: int = 0  # more for one that is not required
+    nested: int = 0  # for each object within a schema
     builtin: int = 0  # for each tool that the provider defines
-    call: int = 0
+    call: int = 0  # for a call and its result, beside their text
     argument: int = 0
     calls: int = 0  # for a turn that has any call
     parallel: int = 0  # more for a turn that has several
     parallel_call: int = 0  # more for each call after the first
-    result: int = 0
 
     thought: int = 0  # for each piece of replayed reasoning
     sealed_overhead: int = 0  # characters of a signature that hold no reasoning
@@ -82,6 +84,8 @@ class Figures(Struct, frozen=True, forbid_unknown_fields=True):
     image_budget: int = 0
     image_edge: int = 0
     page: int = 0  # for each page of a PDF, its text included
+    sound: int = 0  # for each second
+    video: int = 0  # for each second, its sound included
 
 
 class Profile(Struct, frozen=True):

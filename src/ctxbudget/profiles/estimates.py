@@ -1,6 +1,6 @@
 """Fast estimates for models whose tokenizer is not public.
 
-Each splits text the way that the model is known to, and merges the pieces with the vocabulary of o200k_base. For Claude,
+Each splits text much as the model does, and merges the pieces with the vocabulary of o200k_base. For Claude,
 every token then counts as 1 plus the fitted weights of its shapes (scripts/fit_estimates.py). The split patterns have
 no lookahead, so no length of run can overflow the regex engine.
 """
@@ -34,6 +34,7 @@ def counter_for(tokenizer: str) -> Callable[[str], int]:
     return counting.counter(tokenizer)
 
 
+@cache
 def splitter(pattern: str) -> tuple[Callable[[str], list[int]], Callable[[int], bytes]]:
     """Text to tokens, and a token to its bytes."""
     from tiktoken import Encoding

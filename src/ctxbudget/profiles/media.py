@@ -9,13 +9,14 @@ from ctxbudget.formats.view import Media
 _HEAD = 64 * 1024  # characters of base64; only a photo with much metadata has its size further in
 _LONG_HEAD = 4 * 1024 * 1024
 _MAX_SIDE = 1 << 20
+_MAX_SECONDS = 24 * 3600
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
 
 logging.getLogger("pypdf").addHandler(logging.NullHandler())  # or a damaged file would be reported on standard error
 
 
 def image_size(media: Media) -> tuple[int, int] | None:
-    import imagesize
+    import imagesize  # type: ignore[import-untyped]
 
     for length in (_HEAD, _LONG_HEAD):
         width, height = imagesize.get(io.BytesIO(_decoded(media.data[:length])), exif_rotation=False)
@@ -36,6 +37,17 @@ def pdf_pages(media: Media) -> int | None:
     except Exception:  # pypdf raises every kind of error on a damaged file
         return None
     return pages if 0 < pages < len(content) else None
+
+
+def seconds(media: Media) -> float | None:
+    """The length of a sound or a video."""
+    from tinytag import TinyTag, TinyTagException
+
+    try:
+        duration = TinyTag.get(file_obj=io.BytesIO(_decoded(media.data)), tags=False).duration
+    except TinyTagException:
+        return None
+    return duration if duration and 0 < duration < _MAX_SECONDS else None
 
 
 def text_of(media: Media) -> str | None:

@@ -42,13 +42,13 @@ _HOSTS = {
     "cohere": r"api\.cohere\.(ai|com)",
     "perplexity": r"api\.perplexity\.ai",
 }
-_DRESSING = r"^(.*/)?(ft:)?(([a-z-]+\.)?(anthropic|openai|deepseek)\.)?|(-v\d+:\d+|[:@\[].*)$"
+_DRESSING = r"^(.*/)?(ft:)?(([a-z-]+\.)?(anthropic|openai|deepseek)\.)?|[:@\[].*"
 
 
 def bare_name(model: str) -> str:
     """The maker's own name for a model: `us.anthropic.claude-opus-4-1-v1:0` is `claude-opus-4-1`."""
     name = re.sub(_DRESSING, "", model.strip().lower()[-256:])
-    return name.replace(".", "-") if name.startswith("claude-") else name
+    return re.sub(r"(?<=\d)-v\d+$", "", name).replace(".", "-") if name.startswith("claude-") else name
 
 
 def maker_of(model: str | None) -> str | None:

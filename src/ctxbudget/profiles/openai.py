@@ -1,18 +1,17 @@
 """OpenAI's models, in Chat Completions and Responses.
 
-Tools and the response schema are written into the system message. A call and its result each name the function, and both
-names are charged to the call, since a result does not know it. Chat Completions replays calls that were made together as
-one call to a wrapper, with their arguments parsed and written again.
+Tools and the response schema are written into the system message. A call and its result each name the function, and
+both names are charged to the call, since a result does not know it. In the dialect "wrapper", calls that were made
+together are replayed as one call with their arguments nested in it, and their results as one list of quoted strings.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Literal
 
 from msgspec.structs import replace
 
 from ctxbudget.formats.view import Header, Item, Part, Tool
 from ctxbudget.jsonio import compact
-from ctxbudget.profiles.base import ItemPrice
 from ctxbudget.profiles.plain import Family, arguments_of, calls_in
 from ctxbudget.profiles.typescript import declaration, thinned
 
@@ -20,11 +19,11 @@ _CONTEXTS: dict[str, Literal["turn", "all"]] = {"current_turn": "turn", "all_tur
 
 
 class OpenAI(Family):
-    def item(self, item: Item, previous: Item | None, style: Hashable) -> ItemPrice:
-        if len(item.parts) > 1 and calls_in(item) > 1:
-            parts = (replace(p, text=compact(arguments_of(p))) if p.kind == "call" else p for p in item.parts)
-            item = replace(item, parts=tuple(parts))
-        return super().item(item, previous, style)
+    def rewritten(self, item: Item, previous: Item | None) -> Iterable[Part]:
+        if self.figures.dialect != "wrapper":
+            return item.parts
+        answers_several = item.role == "tool" and previous and (previous.role == "tool" or calls_in(previous) > 1)
+        return map(_wrapped, item.parts) if answers_several or calls_in(item) > 1 else item.parts
 
     def declaration(self, tool: Tool) -> str:
         # A namespace of tools, or a tool with a grammar, has no parameters to show what it holds.
@@ -44,12 +43,10 @@ class OpenAI(Family):
         figures, tokens = self.figures, 0
         if schema := header.response_schema:
             note = f"// {schema['description']}\n" if schema.get("description") else ""
-            tokens += figures.schema + self.count(
-                f" {schema.get('name')}\n\n{note}{compact(thinned(schema['schema']))}"
-            )
+            written = f" {schema.get('name')}\n\n{note}{compact(thinned(schema['schema']))}"
+            tokens += figures.schema + self.count(written)
         if header.tools or schema:
-            end = header.system[0].text[-20:] if header.system else None
-            tokens += figures.hidden_system if end is None else self.count(f"{end}\n\n") - self.count(end)
+            tokens += self.blank_line_after(header.system[0].text) if header.system else figures.hidden_system
         if header.settings.get("reasoning", {}).get("mode") == "pro":
             tokens += figures.thinking
         return tokens
@@ -66,8 +63,16 @@ class OpenAI(Family):
         said = any(part.kind not in ("call", "reasoning") for part in item.parts)
         tokens = tokens + figures.reply if said or not item.parts else 0
         if calls > 1:
-            return tokens + figures.parallel + figures.parallel_call * (calls - 1)
+            return max(tokens + self.parallel(calls), 0)
         return tokens + (figures.parallel_call if calls and calls_in(previous) else 0)
 
     def call(self, part: Part) -> int:
-        return self.count(f".{part.name}") + self.count(part.name) + self.count(part.text) + self.figures.call
+        named = self.count(f".{part.name}") + self.count(part.name) + self.figures.call if part.name else 0
+        return named + self.count(part.text)
+
+
+def _wrapped(part: Part) -> Part:
+    """A call or result as the wrapper holds it. The call's name moves into its text."""
+    if part.kind == "call":
+        return Part("call", compact({"recipient_name": f"functions.{part.name}", "parameters": arguments_of(part)}))
+    return replace(part, text=compact(part.text)) if part.kind == "result" else part

@@ -4,7 +4,7 @@ An allowance that the user set replaces the family's own figure for the same thi
 """
 
 import json
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal
 
 from ctxbudget.errors import InputError
@@ -39,8 +39,8 @@ class Plain:
     def header(self, header: Header) -> HeaderPrice:
         shown = self.shown(header)
         try:
-            each = {tool.name: self.tool(tool) for tool in shown}
-            tools = self.tool_list(shown, header) if shown else 0
+            prices = [self.tool(tool) for tool in shown]
+            tools = self.tool_list(shown, prices) if shown else 0
             rest = self.preamble(header)
         except RecursionError:
             raise InputError(TOO_DEEP) from None
@@ -49,6 +49,7 @@ class Plain:
         reasoning = self.replayed(header)
         if self.framing.include_reasoning is not None:
             reasoning = "all" if self.framing.include_reasoning else "none"
+        each = {tool.name: price for tool, price in zip(shown, prices, strict=True)}
         return HeaderPrice(tools + rest, each, tools, reasoning, self.style(header))
 
     def item(self, item: Item, previous: Item | None, style: Hashable) -> ItemPrice:
@@ -56,7 +57,10 @@ class Plain:
         if framing is None:
             framing = self.frame(item, previous, style)
         unpriced: list[str] = []
-        parts = tuple([self._part(part, style, unpriced) for part in item.parts])
+        try:
+            parts = tuple([self._part(part, style, unpriced) for part in self.rewritten(item, previous)])
+        except RecursionError:
+            raise InputError(TOO_DEEP) from None
         unpriced_images = unpriced.count("image")
         return ItemPrice(framing, parts, unpriced_images, len(unpriced) - unpriced_images)
 
@@ -91,6 +95,9 @@ class Plain:
             return self.count(text), True
         if kind == "file" and figures.page and (pages := media.pdf_pages(attached)):
             return pages * figures.page, True
+        rate = figures.video if attached.mime.startswith("video/") else figures.sound
+        if kind == "audio" and rate and (seconds := media.seconds(attached)):
+            return round(rate * seconds), True
         return MEDIA_ALLOWANCE, False
 
     # What follows is what a family may change.
@@ -101,7 +108,7 @@ class Plain:
     def tool(self, tool: Tool) -> int:
         return self.count(compact(tool.raw))
 
-    def tool_list(self, tools: Sequence[Tool], header: Header) -> int:
+    def tool_list(self, tools: Sequence[Tool], prices: list[int]) -> int:
         return self.count(compact([tool.raw for tool in tools]))
 
     def tools_overhead(self, header: Header) -> int:
@@ -120,6 +127,10 @@ class Plain:
     def frame(self, item: Item, previous: Item | None, style: Hashable) -> int:
         return self.figures.message
 
+    def rewritten(self, item: Item, previous: Item | None) -> Iterable[Part]:
+        """The item's parts, one for one, as the model is shown them."""
+        return item.parts
+
     def priming(self, last: Item | None, style: Hashable) -> int:
         return self.figures.priming
 
@@ -127,7 +138,7 @@ class Plain:
         return self.count(part.name) + self.count(part.text) + self.count(part.id)
 
     def result(self, part: Part) -> int:
-        return self.count(part.text) + self.figures.result
+        return self.count(part.text)
 
     def thought(self, part: Part) -> int:
         return self.count(part.text)
@@ -155,8 +166,8 @@ class Family(Plain):
     def declaration(self, tool: Tool) -> str:
         return spaced({"name": tool.name, "description": tool.description, "parameters": tool.parameters or {}})
 
-    def tool_list(self, tools: Sequence[Tool], header: Header) -> int:
-        return sum(map(self.tool, tools))
+    def tool_list(self, tools: Sequence[Tool], prices: list[int]) -> int:
+        return sum(prices)
 
     def tools_overhead(self, header: Header) -> int:
         figures = self.figures
@@ -165,10 +176,14 @@ class Family(Plain):
         return figures.tools + (figures.forced if header.tool_choice == "required" else 0)
 
     def frame(self, item: Item, previous: Item | None, style: Hashable) -> int:
-        figures = self.figures
-        if item.role == "assistant":
-            return figures.message + figures.reply
-        return figures.message + (figures.system if item.role == "system" and previous is None else 0)
+        return self.figures.message + (self.figures.reply if item.role == "assistant" else 0)
+
+    def blank_line_after(self, text: str) -> int:
+        """Nothing, where it merges with the text's last token."""
+        return self.count(f"{text[-40:]}\n\n") - self.count(text[-40:])
+
+    def parallel(self, calls: int) -> int:
+        return self.figures.parallel + self.figures.parallel_call * (calls - 1) if calls > 1 else 0
 
     def thought(self, part: Part) -> int:
         """What is shown of signed reasoning is often a summary, while all of it is billed."""

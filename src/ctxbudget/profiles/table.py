@@ -15,6 +15,7 @@ from ctxbudget.profiles.base import Profile
 from ctxbudget.profiles.names import bare_name
 
 DATA = Path(__file__).parent / "data"
+_LIMITS = ("input_limit", "output_limit", "default_output", "window")  # TOML has no null, so 0 takes a limit away
 
 
 class Rule(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -46,14 +47,11 @@ def profile_for(model: str | None, provider: str | None, format: str) -> Profile
     return msgspec.convert({key: value or None if key in _LIMITS else value for key, value in fields.items()}, Profile)
 
 
-_LIMITS = ("input_limit", "output_limit", "default_output", "window")  # TOML has no null, so 0 takes a limit away
-
-
 @cache
 def _rules() -> list[Rule]:
     return msgspec.toml.decode((DATA / "models.toml").read_bytes(), type=dict[str, list[Rule]])["rule"]
 
 
 @cache
-def _fitted() -> dict[str, dict[str, float]]:
-    return msgspec.json.decode((DATA / "fitted.json").read_bytes(), type=dict[str, dict[str, int | float]])
+def _fitted() -> dict[str, dict[str, int]]:
+    return msgspec.json.decode((DATA / "fitted.json").read_bytes(), type=dict[str, dict[str, int]])

@@ -12,7 +12,7 @@ from ctxbudget.jsonio import compact
 _BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "pattern")
 _UNSHOWN = frozenset({"required", "additionalProperties", "$schema", "default", "format", *_BOUNDS})
 _BY_NAME = ("properties", "$defs", "definitions")
-_MAX_EXPANSIONS = 16  # of one reference in one tool
+_MAX_EXPANSIONS = 16  # of one reference in one tool, and of references within each other
 
 
 def declaration(tool: Tool) -> str:
@@ -91,7 +91,7 @@ class _Types:
             target = target.get(key) if isinstance(target, Mapping) else None
         identity = id(target)
         times = self._expansions[identity] = self._expansions.get(identity, 0) + 1
-        if identity in self._open or times > _MAX_EXPANSIONS:
+        if identity in self._open or max(times, len(self._open)) > _MAX_EXPANSIONS:
             return "any"
         self._open.add(identity)
         text = self.of(target)
