@@ -85,6 +85,15 @@ class Conversation:
         turn = self._engine.recovery(request, error, via)
         return self._run(turn) if turn else None
 
+    def observe(self, request: Json, *, via: Via = DIRECT) -> Report:
+        """The report on a request that will be sent as it is. Nothing is decided, replayed or stored."""
+        return self._engine.observe(request, via)
+
+    def replay(self, request: Json) -> Json:
+        """The request with only the edits that this object already holds, for when `fit` has failed. Reads no store."""
+        with self._engine.lock:
+            return self._engine.reader.replay(request)
+
     async def afit(self, request: Json, *, via: Via = DIRECT) -> Json:
         return cast(Json, await self._arun(Turn(request, via)))
 

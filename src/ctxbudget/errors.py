@@ -10,7 +10,11 @@ class ConfigError(CtxBudgetError):
 
 
 class InputError(CtxBudgetError):
-    """A request, response or file cannot be read, or is past a stated limit."""
+    """A request, response or file cannot be read."""
+
+
+class LimitError(InputError):
+    """Input is past a stated limit of size or depth."""
 
 
 class StoreError(CtxBudgetError):

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ctxbudget.errors import InputError
+from ctxbudget.errors import InputError, LimitError
 
 Json = dict[str, Any]
 
@@ -24,14 +24,14 @@ _encode = msgspec.json.Encoder().encode
 def loads(data: bytes | str) -> Any:
     """Parse one JSON document, or raise InputError."""
     if len(data) > MAX_BYTES:
-        raise InputError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
+        raise LimitError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
         try:
             return _decode(data)
         except (msgspec.DecodeError, UnicodeError):
             return json.loads(data)
     except RecursionError:
-        raise InputError(TOO_DEEP) from None
+        raise LimitError(TOO_DEEP) from None
     except ValueError as error:
         raise InputError(f"not valid JSON: {error}") from None
 
@@ -54,7 +54,7 @@ def plain(value: Any) -> Any:
     try:
         return msgspec.to_builtins(value, enc_hook=_dump_model)
     except RecursionError:
-        raise InputError(TOO_DEEP) from None
+        raise LimitError(TOO_DEEP) from None
 
 
 def _dump_model(value: Any) -> Any:

@@ -9,21 +9,20 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ctxbudget.compaction.clamp import clamp_text, how_to_get
-from ctxbudget.compaction.markup import CHECKPOINT, Facts, fact_line, tagged
-from ctxbudget.compaction.notes import Notes, Words
+from ctxbudget.compaction.markup import CHECKPOINT, Facts, entry, fact_line
+from ctxbudget.compaction.notes import Notes, Words, visible_names
 from ctxbudget.compaction.record import write_record
-from ctxbudget.compaction.values import names
 from ctxbudget.compaction.words import TAGS, keep_questions, keep_words, write_words
 from ctxbudget.counting import Counter
-from ctxbudget.formats.view import Item
+from ctxbudget.formats.view import Item, Part
 
 MAX_RECORD = 24_000  # tokens; more than this is not read with care, however large the window
-VISIBLE = 200_000  # characters of the retained history that are searched for names not to repeat
+NUMBERED = 3000  # room from which the record says which of the user's messages each step followed
 LEAST = 100  # tokens below which a checkpoint is only its tags and the facts
 
-_INTRO = "Earlier history, compacted. It is a record, not a new request."
+_INTRO = "Earlier history, compacted; not a new request."
 _WHERE = {
-    "inside": " The message marked latest is the request in hand.",
+    "inside": " The latest message is the one in hand.",
     "follows": " The request in hand follows; the record includes the work on it so far.",
     "later": "",
 }
@@ -60,8 +59,9 @@ def write_checkpoint(notes: Notes, setting: Setting, room: int, count: Counter, 
 
 
 def _sections(notes: Notes, setting: Setting, room: int, count: Counter, record_room: int) -> list[str]:
-    hint = how_to_get(setting.ref, setting.can_recall)
+    whole, hint = room, how_to_get(setting.ref, setting.can_recall)
     latest = setting.request == "inside"
+    numbered = room >= NUMBERED and len(notes.words) > 1
     words = list(notes.words)
     if setting.request == "follows" and words:
         words[-1] = Words(words[-1].number, "user", "", words[-1].asked)
@@ -76,11 +76,13 @@ def _sections(notes: Notes, setting: Setting, room: int, count: Counter, record_
     before: list[str] = []
     after: list[str] = []
     if carried and room > 4 * TAGS:
-        shown = tagged("data", clamp_text(carried, max(reserved, room * 2 // 3) - 2 * TAGS, count, hint))
-        before.append(f"An older checkpoint, as found in the history:\n{shown}")
+        shown = entry(
+            "data", clamp_text(carried, max(reserved, room * 2 // 3) - 2 * TAGS, count, hint), " from=older-checkpoint"
+        )
+        before.append(shown)
         room -= count(before[0])
     for quote, speaker in reversed(notes.decisions.items()):
-        line = tagged("decision", quote, f" by={speaker}")
+        line = entry("decision", quote, f" by={speaker}")
         if count(line) < room and not any(quote in text for text in texts.values()):
             after.insert(0, line)
             room -= count(line) + 1
@@ -91,15 +93,16 @@ def _sections(notes: Notes, setting: Setting, room: int, count: Counter, record_
         if each.number in texts or (not each.text and setting.retained)
     ]
     wanted = count(notes.summary) if notes.summary else 0
-    questions = keep_questions(answered, room * 2 // 3, min(room // 5, room - wanted), count)
+    questions = keep_questions(answered, room // 3, min(room // 6, room - wanted - 1000), count)
     room -= sum(count(text) + TAGS for text in questions.values())
 
     if notes.summary and room > 4 * TAGS:
-        after.append(tagged("summary", clamp_text(notes.summary, room - TAGS, count, hint)))
+        after.append(entry("summary", clamp_text(notes.summary, room - TAGS, count, hint)))
         room -= count(after[-1]) + 1
 
-    lines = [*before, *write_words(words, texts, questions, latest=latest), *after]
-    retained = "\n".join(part.text for item in setting.retained for part in item.parts if part.kind != "reasoning")
-    visible = names("\n".join([*lines, retained[-VISIBLE:].replace("\\n", " ")]))
-    record = write_record(notes, min(room - TAGS, record_room), count, visible)
+    lines = [*before, *write_words(words, texts, questions, latest=latest, numbered=numbered), *after]
+    visible = visible_names([*setting.retained, Item("user", (Part("text", "\n".join(lines)),))])
+    record = write_record(
+        notes, min(whole - count("\n".join(lines)) - 2, record_room), count, visible, numbered=numbered
+    )
     return ["\n".join(part) for part in (lines, [record]) if any(part)]

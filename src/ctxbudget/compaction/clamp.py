@@ -5,15 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from ctxbudget import jsonio
+from ctxbudget.compaction.listing import best, listing
 from ctxbudget.compaction.sizing import fair_share, largest
-from ctxbudget.compaction.values import Detail, best, error_lines, json_details, listing, parse_json, text_details
+from ctxbudget.compaction.values import Detail, error_lines, json_details, names, parse_json, text_details
 from ctxbudget.counting import Counter
 from ctxbudget.errors import InputError
 
 NARROW = "Narrow the query to get the rest."
 SCAN = 200_000  # characters of one result that are searched for values
-CLAMPED_VALUES = 0.15  # the part of a clamped result that lists errors and values from what was cut
-PRUNED_VALUES = 0.6  # of a pruned one, which the model has already read
+VALUES = 0.2  # the part of a clamped result that may list values from what was cut
 
 Writer = Callable[[int], str]  # the result in about this many characters
 
@@ -34,7 +34,7 @@ def clamp_text(text: str, limit: int, count: Counter, hint: str = NARROW) -> str
     if value is not None:
         return _clamp_json(value, len(text), limit, count, hint, guess, ascii_only=False) or "0"
     return (
-        largest(_text_writer(text, hint, guess, CLAMPED_VALUES, SCAN), count, limit, guess, len(text) - 1)
+        largest(_text_writer(text, hint, guess), count, limit, guess, len(text) - 1)
         or largest(lambda chars: _ends(text, chars, "[truncated]"), count, limit, guess, len(text) - 1)
         or ""
     )
@@ -61,12 +61,13 @@ def as_text(result: Any) -> str:
         raise InputError(f"a tool result must be text or a JSON value: {error}") from None
 
 
-def pruned(text: str, chars: int, hint: str, scan: int) -> str:
-    """A start, an end and the values between them, in about `chars` characters."""
+def pruned(text: str, chars: int, hint: str, values: list[Detail]) -> str:
+    """About `chars` characters of a result's start and end, with these values from between them."""
     value = parse_json(text)
     if value is None:
-        return _text_writer(text, hint, chars, PRUNED_VALUES, scan)(chars)
-    return _json_writer(value, len(text), hint, PRUNED_VALUES, scan, ascii_only=False)(chars)
+        head, tail = _cut_points(text, chars)
+        return _cut_text(text, chars, hint, [listing(values, text[:head] + text[tail:])])
+    return _cut_json(value, _shrink(value, chars, {}, 0), len(text), hint, listing(values), ascii_only=False)
 
 
 def _ends(text: str, chars: int, middle: str) -> str:
@@ -88,27 +89,30 @@ def _cut_points(text: str, chars: int) -> tuple[int, int]:
     return head, tail
 
 
-def _text_writer(text: str, hint: str, expected: int, values_share: float, scan: int) -> Writer:
+def _cut_text(text: str, chars: int, hint: str, saved: list[str]) -> str:
+    head, tail = _cut_points(text, chars)
+    note = f"truncated: {tail - head:,} of {len(text):,} characters cut here. {hint}"
+    lines = "".join(f"\n{line}" for line in saved if line)
+    return _ends(text, chars, f"[{note} From the cut part:{lines}]" if lines else f"[{note}]")
+
+
+def _text_writer(text: str, hint: str, expected: int) -> Writer:
     # The middle is read once, a little wider than it will be, and not again for every size that is tried.
-    head, tail = _cut_points(text, min(int(expected * (1 - values_share) * 0.8), len(text)))
-    middle = text[head:tail]
-    errors = error_lines(middle) if len(middle) <= 100 * scan else error_lines(middle[: 100 * scan])
-    found = [detail for detail in text_details(middle, scan) if detail.text not in errors]
+    head, tail = _cut_points(text, min(expected * 2 // 3, len(text)))
+    middle, shown = text[head:tail], names(f"{text[:head]} {text[tail:]}")
+    errors = error_lines(middle, max(expected // 1000, 3))
+    found = [each for each in text_details(middle, SCAN) if each.text not in errors and each.text not in shown]
 
     def write(chars: int) -> str:
-        spare = int(chars * values_share)
-        lines: list[str] = []
+        saved: list[str] = []
+        spare = chars // 2
         for line in errors:
-            if len(line) <= max(spare, chars // 3 - sum(map(len, lines)) if values_share < 0.5 else 0):
-                lines.append(line)
+            if len(line) <= spare:
+                saved.append(line)
                 spare -= len(line)
-        extra = "".join(f"\n{line}" for line in lines)
-        if values := listing(best(found, spare), extra):
-            extra += f"\n{values}"
-        kept = max(chars - len(extra), 0)
-        head, tail = _cut_points(text, kept)
-        note = f"[truncated: {tail - head:,} of {len(text):,} characters cut here. {hint}"
-        return _ends(text, kept, f"{note} From the cut part:{extra}]" if extra else f"{note}]")
+        chosen = best(found, min(int(chars * VALUES), spare))
+        saved.append(listing([found[index] for index in chosen], " ".join(saved)))
+        return _cut_text(text, max(chars - sum(map(len, saved)), 0), hint, saved)
 
     return write
 
@@ -116,7 +120,7 @@ def _text_writer(text: str, hint: str, expected: int, values_share: float, scan:
 def _clamp_json(
     value: Any, length: int, limit: int, count: Counter, hint: str, guess: int, *, ascii_only: bool
 ) -> str | None:
-    write = _json_writer(value, length, hint, CLAMPED_VALUES, SCAN, ascii_only=ascii_only)
+    write = _json_writer(value, length, hint, ascii_only=ascii_only)
     if clamped := largest(write, count, limit, guess, 2 * length):
         return clamped
     bare = json.dumps(_envelope(value, "cut", None))
@@ -128,18 +132,22 @@ def _envelope(value: Any, note: str, partial: Any) -> dict[str, Any]:
     return {"ok": ok if _size(ok) < 100 else bool(ok), "truncated": True, "note": note, "partial": partial}
 
 
-def _json_writer(value: Any, length: int, hint: str, values_share: float, scan: int, *, ascii_only: bool) -> Writer:
-    found: list[Detail] = json_details(value, scan)
+def _cut_json(value: Any, partial: Any, length: int, hint: str, saved: str, *, ascii_only: bool) -> str:
+    note = f"About {max(length - _size(partial), 1):,} of {length:,} characters were cut. {hint}"
+    note += f" From the cut part: {saved}" if saved else ""
+    return json.dumps(_envelope(value, note, partial), ensure_ascii=ascii_only)
+
+
+def _json_writer(value: Any, length: int, hint: str, *, ascii_only: bool) -> Writer:
+    found = json_details(value, SCAN)
     sizes: dict[int, int] = {}
 
     def write(chars: int) -> str:
-        partial = _shrink(value, int(chars * (1 - values_share)), sizes, 0)
+        partial = _shrink(value, int(chars * (1 - VALUES)), sizes, 0)
         shown = jsonio.compact(partial)
-        note = f"About {max(length - len(shown), 1):,} of {length:,} characters were cut. {hint}"
-        missing = [detail for detail in found if (detail.name or detail.text.rpartition(": ")[2]) not in shown]
-        if values := listing(best(missing, chars - len(shown))):
-            note += f" From the cut part: {values}"
-        return json.dumps(_envelope(value, note, partial), ensure_ascii=ascii_only)
+        missing = [each for each in found if (each.name or each.text.partition("=")[2] or each.text) not in shown]
+        saved = listing([missing[index] for index in best(missing, chars - len(shown))])
+        return _cut_json(value, partial, length, hint, saved, ascii_only=ascii_only)
 
     return write
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from ctxbudget.compaction import markup, summary
-from ctxbudget.compaction.checkpoint import Setting, write_checkpoint
-from ctxbudget.compaction.edits import Draft, reference
+from ctxbudget.compaction.checkpoint import MAX_RECORD, Setting, write_checkpoint
+from ctxbudget.compaction.edits import BULKY, PRUNED, Draft, reference
 from ctxbudget.compaction.notes import Notes, take_notes, transcript
 from ctxbudget.compaction.plan import Fold, Layout
 from ctxbudget.compaction.policy import Targets, select
@@ -23,7 +23,6 @@ Mode = Literal["auto", "manual", "overflow"]
 LEAST_RESULT = 64  # tokens; enough to say that it was cut, and how to get it
 FRAME = 40  # tokens of a checkpoint's message and outer tags
 LEAST_SUMMARY = 64  # a smaller room, or a range not twice as large, is not worth a model call
-PRUNED = (150, 500)  # the least and the most tokens that a pruned result keeps
 
 
 class SummaryWanted(NamedTuple):
@@ -41,6 +40,7 @@ class Job:
     stored_notes: Callable[[str], Notes | None]
     summaries: Mapping[tuple[int, int], Reply]
     may_ask: bool  # for a summary that is not among them
+    cut: int | None = None  # where the range ends, if a host that keeps the history has chosen that
 
 
 def compact(draft: Draft, job: Job) -> Draft | SummaryWanted:
@@ -58,6 +58,8 @@ class _Compaction:
         # A request that an earlier fold kept stands out of order, so nothing can start there.
         inside = [range(fold.start + 1, fold.end) for fold in layout.plan.folds]
         starts = [at for at in unit_starts(self.items) if not any(layout.index(at) in span for span in inside)]
+        if job.cut is not None:
+            starts = [job.cut]
         self.newest = starts[-1] if starts else 0
         self.first = min(first_removable(self.items, starts), self.newest)
         self.starts = [at for at in starts if at > self.first] or [self.newest]
@@ -74,7 +76,7 @@ class _Compaction:
         if self.fixed + self.facts + self.least_newest > targets.window:
             raise self._cannot_fit()
         if self.job.mode == "auto":
-            if not targets.due(self.total, self._foldable(), self.results, self.least_results):
+            if not targets.due(self.total, *self._floor_and_foldable(), self.results, self.least_results):
                 return self.before
             if draft := self._pruned():
                 return draft
@@ -95,21 +97,25 @@ class _Compaction:
     def _copy(self) -> Draft:
         return replace(self.before, originals=dict(self.before.originals), checkpoints=list(self.before.checkpoints))
 
-    def _foldable(self) -> int:
-        spoken = (at for at in range(self.first, self.newest) if at != self.request)
-        return sum(self.sizes[at] for at in spoken if not self.items[at].text.startswith(markup.CHECKPOINT))
+    def _floor_and_foldable(self) -> tuple[int, int]:
+        older = self.newest > self.first and self.items[self.first].text.startswith(markup.CHECKPOINT)
+        foldable = sum(self.sizes[at] for at in range(self.first + older, self.newest) if at != self.request)
+        return self.fixed + self.sizes[self.first] if older else 0, foldable
 
     def _pruned(self) -> Draft | None:
         """The history with its older bulky results pruned, if that alone meets the goal."""
-        goal = self.targets.goal
-        keep = min(max(self.targets.trigger // 60, PRUNED[0]), PRUNED[1])
-        retained = select(self.sizes, self.starts, self.targets.retain, self.targets.window)
-        bulky = {spot: size for spot, size in self.before.results(self.first, retained) if size > 3 * keep}
-        if not bulky or self.total - sum(bulky.values()) + len(bulky) * keep > goal:
+        targets = self.targets
+        retained = select(self.sizes, self.starts, targets.retain, 2 * targets.retain)
+        bulky = {spot: size for spot, size in self.before.results(self.first, retained) if size > BULKY}
+        size = sum(bulky.values())
+        spare = targets.goal - (self.total - size + len(bulky) * PRUNED)
+        # A checkpoint would keep this much of their values, so pruning must not keep less.
+        values_room = min(targets.checkpoint * 3 // 4, MAX_RECORD, size // 4)
+        if not bulky or spare < values_room:
             return None
         draft = self._copy()
-        draft.prune(list(bulky), keep)
-        return draft if draft.layout.tally.reading().total <= goal else None
+        draft.prune(list(bulky), values_room)
+        return draft if draft.layout.tally.reading().total <= targets.goal else None
 
     def _folded(self) -> Draft | SummaryWanted | None:
         targets, mode = self.targets, self.job.mode
@@ -170,7 +176,7 @@ class _Compaction:
         setting = Setting(ref, draft.can_recall, self.job.facts, where, retained)
         # The record must not outgrow what it stands for, or a compaction of a short history would gain nothing.
         actions = sum(self.sizes[at] for at in range(self.first, cut) if self.items[at].role != "user")
-        text = write_checkpoint(notes, setting, room, self.count, actions // 2 + resumed * self.sizes[self.first])
+        text = write_checkpoint(notes, setting, room, self.count, actions * 2 // 3 + resumed * self.sizes[self.first])
         draft.checkpoints.append((ref, text, notes))
         return text
 

@@ -5,13 +5,20 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 
 from ctxbudget.compaction import markup
+from ctxbudget.compaction.actions import fading, scaled
 from ctxbudget.compaction.clamp import clamp_text, how_to_get, pruned
-from ctxbudget.compaction.notes import SCAN, Notes
+from ctxbudget.compaction.listing import CHARS_PER_TOKEN, best
+from ctxbudget.compaction.notes import SCAN, Notes, visible_names
 from ctxbudget.compaction.plan import Cut, Layout, Notice
 from ctxbudget.compaction.sizing import fair_share
 from ctxbudget.compaction.units import lacks_pending_thinking, unit_starts
+from ctxbudget.compaction.values import Detail, details
 
 RECALL_TOOL = "recall"
+MEDIA_GONE = "\n[Its attachments were removed to fit the context window.]"
+PRUNED_ENDS = 240  # characters of a pruned result's start and end
+PRUNED = 120  # about the tokens of a pruned result before its values
+BULKY = 3 * PRUNED
 
 Spot = tuple[int, int]  # a result's position in the sent history, and its part
 
@@ -64,25 +71,35 @@ class Draft:
                 continue
             text, hint = self._original(spot)
             if part.nested and media > limit * 3 // 4:
-                gone = "\n[Its attachments were removed to fit the context window.]"
-                texts[spot] = clamp_text(text + gone, limit, count, hint), False
+                texts[spot] = clamp_text(text + MEDIA_GONE, limit, count, hint), False
             else:
                 texts[spot] = clamp_text(text, max(limit - media, limit // 4), count, hint), True
         self._replace(texts)
         self.clamped += len(texts)
 
-    def prune(self, spots: list[Spot], tokens: int) -> None:
-        """Cut results that the model has read to about `tokens` each."""
-        count, texts = self.layout.tally.route.count, {}
-        originals = {spot: self._original(spot) for spot in spots}
-        scan = max(fair_share([len(text) for text, _ in originals.values()], SCAN), 400)
-        for spot, (text, hint) in originals.items():
-            sample = text[:2000]
-            chars = int(tokens * min(len(sample) / max(count(sample), 1), 3))
-            texts[spot] = (
-                pruned(text, chars, hint, scan) if len(text) > 2 * chars else f"{text}\n[Attachments cut.]",
-                False,
-            )
+    def prune(self, spots: list[Spot], values_room: int) -> None:
+        """Cut results that the model has read to their ends, and their best values within about `values_room` tokens.
+
+        A name stands once, with the newest result that has it, and not at all if a message that stays shows it.
+        """
+        originals = [self._original(spot) for spot in spots]
+        scan = max(fair_share([len(text) for text, _ in originals], SCAN), 400)
+        going = {position for position, _ in spots}
+        seen = visible_names([item for at, item in enumerate(self.layout.tally.items) if at not in going])
+        found: list[Detail] = []
+        owners: list[int] = []
+        for age, (text, _) in enumerate(reversed(originals)):
+            fresh = [each for each in details(text, scan) if each.text not in seen]
+            seen.update(each.name for each in fresh)
+            found += scaled(fresh, fading(3 * age))
+            owners += [len(spots) - 1 - age] * len(fresh)
+        values: list[list[Detail]] = [[] for _ in spots]
+        for index in best(found, CHARS_PER_TOKEN * values_room):
+            values[owners[index]].append(found[index])
+        texts = {}
+        for spot, (text, hint), chosen in zip(spots, originals, values, strict=True):
+            short = len(text) <= 2 * PRUNED_ENDS
+            texts[spot] = text + MEDIA_GONE if short else pruned(text, PRUNED_ENDS, hint, chosen), False
         self._replace(texts)
         self.pruned += len(texts)
 

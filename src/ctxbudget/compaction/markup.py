@@ -28,6 +28,11 @@ def tagged(name: str, text: str, attributes: str = "") -> str:
     return f"<cb:{name}{attributes}>{escape(text)}</cb:{name}>"
 
 
+def entry(name: str, text: str, attributes: str = "") -> str:
+    """A checkpoint's entry, which runs to the next tag: closing each would cost a small checkpoint a tenth of its room."""
+    return f"<cb:{name}{attributes}>{escape(text)}"
+
+
 def is_ours(text: str) -> bool:
     return text.startswith((CHECKPOINT, NOTICE))
 

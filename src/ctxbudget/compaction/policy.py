@@ -12,8 +12,7 @@ from ctxbudget.meter import Budget, Measurement, Scale, share
 
 GOAL = 0.75  # of the trigger, so that the next compaction is far off
 WORTH = 1 / 8  # of the trigger: with less than this to fold, a compaction would only break the cache
-NEWEST_RESULTS = 1 / 4  # of the trigger: the newest results keep this much even if the request stays over it
-OVERSHOOT = 1.25  # a unit that crosses the retention is kept if the total stays within this multiple of it
+NEWEST_RESULTS = 1 / 4  # of the trigger: rather than cut the newest results below this, stay over it
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +56,7 @@ class Policy:
             trigger=scale.local(trigger - 1),
             goal=scale.local(goal - 1),
             retain=int(self.retain / scale.ratio),
-            checkpoint=int(budget.window // 4 / max(scale.ratio, 1)),
+            checkpoint=int(min(budget.window // 4, span // 2) / max(scale.ratio, 1)),
             worth=int(WORTH * min(span, trigger) / scale.ratio),
             newest_results=int(NEWEST_RESULTS * min(span, trigger) / scale.ratio),
         )
@@ -76,39 +75,43 @@ class Targets:
     worth: int
     newest_results: int
 
-    def due(self, total: int, foldable: int, results: int, least_results: int) -> bool:
+    def due(self, total: int, floor: int, foldable: int, results: int, least_results: int) -> bool:
         """Whether a request under pressure has enough to gain.
 
-        `foldable` is the history between the last checkpoint and the newest unit; `results` are the newest unit's.
+        `floor` is the fixed context and the last checkpoint together, or 0 if there is no checkpoint yet. `foldable` is
+        the history between that and the newest unit, and `results` are the newest unit's.
         """
         if total > self.window:
             return True
         if total > self.usable:
             return foldable + results - least_results >= min(self.worth, self.window // 50)
-        return foldable + max(results - self.newest_results, 0) >= self.worth
-
-    def ceiling(self, floor: int) -> int:
-        """The nearest limit that leaves a request of at least `floor` tokens some room."""
-        return next((limit for limit in (self.trigger, self.usable) if floor + self.worth <= limit), self.window)
+        if floor > self.goal:
+            return False  # the next compaction would be a few turns away, so put this one off while there is room
+        return foldable + max(results - self.results_room(total - results), 0) >= self.worth
 
     def checkpoint_room(self, fixed: int, newest: int, least_newest: int) -> int:
         """What a checkpoint may take beside `fixed` (all that cannot be cut) and the newest unit."""
-        free = self.ceiling(fixed + least_newest) - fixed
-        aimed = max((self.goal - fixed) * 3 // 4, self.goal - fixed - newest, free // 2)
-        return max(min(self.checkpoint, aimed, max(free - newest, (free - least_newest) // 2)), 0)
+        # Its priority is above the goal's: under a heavy system prompt, the goal would leave it nothing.
+        free = (self.usable if fixed + least_newest + self.worth <= self.usable else self.window) - fixed
+        return max(
+            min(
+                self.checkpoint, max(free - min(newest, least_newest + self.newest_results), (free - least_newest) // 2)
+            ),
+            0,
+        )
 
     def results_room(self, rest: int) -> int:
         """What the newest unit's results may take beside the `rest` of the request."""
-        return max(self.trigger - rest, min(self.newest_results, self.usable - rest))
+        return self.trigger - rest if self.trigger - rest >= self.newest_results else self.usable - rest
 
 
 def select(sizes: Sequence[int], starts: Sequence[int], retain: int, most: int) -> int:
-    """Where retained history starts: the newest unit, and older ones up to `retain` tokens but never past `most`."""
+    """Where retained history starts: the newest unit, and older ones until `retain` is reached, within `most`."""
     cut = starts[-1]
     kept = sum(sizes[cut:])
     for start in reversed(starts[:-1]):
         more = kept + sum(sizes[start:cut])
-        if kept >= retain or more > min(most, OVERSHOOT * retain):
+        if kept >= retain or more > most:
             break
         cut, kept = start, more
     return cut

@@ -1,7 +1,9 @@
 """Finds what is worth keeping of a text that is about to go: errors, labelled values, and exact names.
 
-A name is a path, an id or a symbol: something a model cannot guess and may have to spell again. A number means nothing
-alone, so it is only ever kept with its label. In JSON every value keeps its key and its record.
+A name is a path, an id or a symbol: something that a model cannot guess and may have to spell again. A number means
+nothing alone, so it is kept with its label. In JSON every value keeps its key and its record.
+
+Weights are rough odds that an agent uses the value later, relative to an ordinary symbol that it has seen once.
 """
 
 import re
@@ -14,48 +16,58 @@ from ctxbudget import jsonio
 from ctxbudget.compaction.sizing import one_line
 from ctxbudget.errors import InputError
 
-MAX_DETAILS = 400  # of one text
+MAX_DETAILS = 1500  # of one text
 MAX_LABELLED = 40
 MAX_ERRORS = 8
+TELLING = 4.0  # the weight of a record's id, name or status
 LINE = 200  # characters of one error line or one JSON string
 
 
 class Detail(NamedTuple):
     text: str  # as it is shown
     name: str  # the exact value in it, by which sightings elsewhere add up; empty if it has none
-    weight: float  # how likely it is to be needed, from its own text alone
+    weight: float
     key: str = ""  # what it is the value of: a newer detail with this key replaces it
-    group: str = ""  # the record or file that it belongs to
+    group: str = ""  # the record or file that it belongs to; a row of a list ends in its index, as in "items[3]"
 
 
 # Splitting bytes on a translation table is several times as fast as any pattern, and leaves patterns few words to see.
 _WORD_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./@~#%+\x01"
 _SPACED = bytes(byte if byte in _WORD_BYTES else 32 for byte in range(256))
 _NAME = re.compile(
-    r"""^ (?: [-+.%]* (?=[\w#@]) | (?=[~./]) )   # a diff's or a flag's leading signs are not part of it
-    ( (?=.*? (?: [\d_] | \w[-./@]\w | [a-z][A-Z] | [A-Z]{2} )) .{2,200} \w ) \W* $""",
+    r"""^ (?: (?=\.\w[\w.-]*/ | [~/] | \.\.?/) | [-+.%]* (?=[\w#@/]) )   # less a diff's or a flag's leading signs
+    ( (?=.*? (?: [\d_] | \w[-./@]\w | [a-z][A-Z] | [A-Z]{2} )) .{2,200} \w ) [-./@~#%+]* $""",
     re.MULTILINE | re.VERBOSE | re.ASCII,
 )
-_DEFINED = re.compile(r"(?:func(?: \([^()\n]{1,80}\))?|def|class|type|function|interface|fn|struct|const) (\w{3,})")
+_DEFINED = re.compile(
+    r"(?:func(?: \([^()\n]{1,80}\))?|def|class|type|function|interface|fn|struct) (\w{4,})"
+    r"(?:[(<:\[]| [{=(]| struct| int)"
+)
 _ERROR = re.compile(
-    r"E(?:RROR|rror[:\[ ]|xception[: ])|error(?::|\[| [A-Z]+\d)|F(?:AIL|ATAL)|fa(?:tal:|iled:)|panic:|Traceback"
-    r"|denied|No such file|错误|失败|异常"
+    r"E(?:RROR|rror[:\[]|xception:)|error(?::|\[| [A-Z]+\d)|F(?:AIL|ATAL)|fa(?:tal:|iled:)|panic:|Traceback \("
+    r"|xit(?:ed with)? (?:code|status):? [1-9]|ermission denied|No such file|错误|失败|异常"
 )
-_FIELD = re.compile(r"\n[-*\s]{0,4}([^\W\d][\w /]{0,28})(?:: +|： ?| = )([^\s{(\[][^\n{(;]{0,60})(?=\n)")
+_FIELD = re.compile(r"\n(?:[-*] | {0,2})([^\W\d][\w /]{0,28})(?:: +|： ?| = )([^\s{(\[][^\n{(;]{0,60})(?<![,:])(?=\n)")
+_WINDOWS_PATH = re.compile(r"\b[A-Z]:(?:\\+[\w.~-]+){2,30}")
+_CJK = r"\u3040-\u30ff\u4e00-\u9fff\uac00-\ud7af"
+_HAS_CJK = re.compile(f"[{_CJK}]").search
 _WIDE = re.compile(
-    r"([^\W\d]{1,12})：([^\s，。；、：]{1,40})|[《「“]([^\n》」”]{2,40})[》」”]|(?<!\S)(\S{0,120}/\S{1,120})"
+    rf"([{_CJK}]{{1,12}})[：:] ?([^\s，。；、：]{{1,40}})|[《「“]([^\n》」”]{{2,40}})[》」”]"
+    rf"|(?<![\w./-])([\w./-]{{0,120}}[{_CJK}][\w./-]{{0,120}}\.[a-z]{{1,5}})\b"
 )
-_LABEL = re.compile(r"(?:[^\W\d]\w{0,30} ){0,1}[^\W\d]\w{0,30}[\"']? ?(?:[:=：] ?|:= )?[\"'$¥€£]?$")
+_LABEL = re.compile(r"(?:[^\W\d]\w{0,30} )?([^\W\d]\w{0,30})[\"']? ?([:=：] ?|:= )?[\"'$¥€£]?$")
 _UNIT = re.compile(r"(?::\d\d){1,2}|%| ?[^\W\d]{1,12}")
-_NUMBER = re.compile(r"[\d.,+#-]+")
+_NUMBER = re.compile(r"[\d.,+#-]+").fullmatch
 _HAS_DIGIT = re.compile(r"\d").search
 _SOURCE_LINE = re.compile(r"^([\w./@-]{3,200}\.\w{1,8})[:-]\d+[:-](.*)", re.MULTILINE)
-_ID_KEY = re.compile(r"(?i:(?:^|_)(?:id|ids|key|code|number|no|path|url|ref|sku)$)|[a-z]Id$")
+_ID_KEY = re.compile(r"(?i:(?:^|_)(?:id|ids|key|code|number|no|path|url|ref|sku|email)$)|[a-z]Id$").search
+_TELLING_KEYS = frozenset({"name", "title", "status", "error", "message"})
 
 
 def names(text: str) -> dict[str, int]:
     """The exact names in a text, in order, each with how often it occurs."""
-    words = Counter(text.encode(errors="replace").replace(b"://", b"\x01//").translate(_SPACED).decode().split())
+    spelled = text.encode(errors="replace").replace(b"://", b"\x01//").replace(b"\\n", b" ").replace(b"\\t", b" ")
+    words = Counter(spelled.translate(_SPACED).decode().split())
     found = _NAME.findall("\n".join(words))
     return {name.replace("\x01", ":"): words.get(name, 1) for name in found}
 
@@ -93,89 +105,123 @@ def details(text: str, scan: int) -> list[Detail]:
 
 
 def json_details(value: Any, scan: int) -> list[Detail]:
-    return list(islice(_leaves(value, "", "", scan // 4, 0), MAX_DETAILS))
+    found = list(islice(_leaves(value, "", "", scan // 4, 0), min(MAX_DETAILS, scan // 12)))
+    # A value that many rows share tells none of them apart, and a row of a long list is less likely to be wanted.
+    times = Counter(detail.text for detail in found)
+    few = min((40 / (len(found) or 1)) ** 0.3, 1.5)
+    weighed, seen = [], {""}
+    for text, name, weight, key, group in found:
+        if name not in seen:
+            seen.add(name)
+            weighed.append(Detail(text, name, weight * few, key, group))
+        elif text != name:
+            weighed.append(Detail(text, "", (0.5 if name else weight) * few / times[text], key, group))
+    return weighed
 
 
 def _leaves(value: Any, group: str, key: str, scan: int, depth: int) -> Iterator[Detail]:
-    if isinstance(value, dict | list):
-        if depth > 12:
-            return
-        here = f"{group}.{key}" if group and key else group or key
-        if isinstance(value, dict):
-            # What is inside a record's own sub-objects still describes that record.
-            inside = group if group.endswith("]") else here
-            for name, inner in value.items():
-                yield from _leaves(inner, inside, str(name), scan, depth + 1)
-        elif all(not isinstance(inner, dict | list) for inner in value[:20]):
-            for index, inner in enumerate(value):
-                for detail in _leaves(inner, here, "", scan, depth + 1):
-                    yield detail._replace(key=f"{here}[{index}]{detail.key}")
-        else:
-            for index, inner in enumerate(value):
-                yield from _leaves(inner, f"{here}[{index}]", "", scan, depth + 1)
+    if not isinstance(value, dict | list):
+        yield from _scalar(value, group, key, scan)
         return
+    if depth > 12:
+        return
+    here = f"{group}.{key}" if group and key else group or key
+    members = list(islice(value.values(), 3)) if isinstance(value, dict) else value[:3]
+    if isinstance(value, list) and not any(isinstance(member, dict | list) for member in members):
+        for index, inner in enumerate(value):
+            yield from (each._replace(key=f"{here}[{index}]") for each in _leaves(inner, here, "", scan, depth + 1))
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            yield from _leaves(inner, _row(here, index), "", scan, depth + 1)
+    elif members and all(isinstance(member, dict) for member in members) and _HAS_DIGIT(str(next(iter(value)))):
+        for index, (name, inner) in enumerate(value.items()):  # records by id
+            if not isinstance(inner, dict) or name not in inner.values():
+                yield from _scalar(name, f"{here}[{index}]", "id", scan)
+            yield from _leaves(inner, f"{here}[{index}]", "", scan, depth + 1)
+    else:
+        # A row's own sub-objects still describe that row, so they stay in its group.
+        in_row = group.endswith("]") and key
+        for name, inner in value.items():
+            yield from _leaves(inner, group if in_row else here, f"{key}.{name}" if in_row else name, scan, depth + 1)
+
+
+def _row(table: str, index: int) -> str:
+    """The rows of a list of lists are one table."""
+    return f"{table[:-1]},{index}]" if table.endswith("]") else f"{table}[{index}]"
+
+
+def _scalar(value: Any, group: str, key: str, scan: int) -> Iterator[Detail]:
     text = value if isinstance(value, str) else jsonio.compact(value)
+    label = f"{key}=" if key else ""
     if len(text) > LINE or "\n" in text:
-        yield Detail(f"{key}: {one_line(text, 80)}" if key else one_line(text, 80), "", 0.2, f"{group}.{key}", group)
+        yield Detail(label + one_line(text, 80), "", 0.5, f"{group}.{key}", group)
         yield from (detail._replace(group=detail.group or group or key) for detail in text_details(text, scan))
     elif text:
-        exact = (" " not in text and len(text) > 3 and not text.islower()) or (bool(_HAS_DIGIT(text)) and len(text) > 3)
-        weight = 1.5 if exact and (not key or _ID_KEY.search(key)) else 0.3
-        if key in ("name", "title", "status", "error", "message"):
-            weight = 0.8
-        shown = f"{key}: {text}" if key else text
-        yield Detail(shown, text if exact else "", weight, f"{group}.{key}", group)
+        coded = isinstance(value, str) and " " not in text and ("_" in text or (text.isupper() and len(text) > 3))
+        exact = coded or (len(text) > 3 and " " not in text and bool(_HAS_DIGIT(text)))
+        weight = 1.5 if exact else 0.5
+        if key in _TELLING_KEYS or (exact and (not key or _ID_KEY(key))):
+            weight = TELLING
+        yield Detail(label + text, text if exact else "", weight, f"{group}.{key}", group)
 
 
 def text_details(text: str, scan: int) -> list[Detail]:
     if len(text) > scan:
         text = f"{text[: scan * 3 // 4].rpartition(' ')[0]}\n{text[len(text) - scan // 4 :].partition(' ')[2]}"
-    found = [Detail(line, "", 3 / (1 + rank)) for rank, line in enumerate(error_lines(text))]
+    found = [Detail(line, "", 12 / (1 + rank) ** 2) for rank, line in enumerate(error_lines(text))]
     found += _fields(text)
-    defined = dict.fromkeys(_DEFINED.findall(text), 1)
+    seen = dict.fromkeys(_DEFINED.findall(text), 1) | names(text)
     homes = _homes(text)
+    few = (100 / max(len(seen), 4)) ** 0.2  # one of a few is more likely to be wanted than one of hundreds
     labelled = 0
-    for name, times in islice((defined | names(text)).items(), 4 * MAX_DETAILS):
-        number = name[0] in "0123456789#" and _NUMBER.fullmatch(name)
-        if labelled < MAX_LABELLED and (number or _HAS_DIGIT(name)):
+    for name, times in islice(seen.items(), MAX_DETAILS):
+        if _HAS_DIGIT(name):
+            number = bool(_NUMBER(name))
             labelled += 1
-            if detail := _with_label(text, name, bool(number)):
+            if labelled <= MAX_LABELLED and (detail := _with_label(text, name, number, few)):
                 found.append(detail)
                 continue
-        if not number or len(name) > 6:
-            weight = (1.0 if name in defined else 0.6 if "/" in name else 0.4) * min(times, 9) ** 0.5
-            found.append(Detail(name, name, weight, "", homes.get(name, "")))
-    if len(found) > MAX_DETAILS:
-        least = sorted(detail.weight for detail in found)[-MAX_DETAILS]
-        found = [detail for detail in found if detail.weight >= least][: 2 * MAX_DETAILS]
+            if number and len(name) < 7:
+                labelled -= text.startswith(name) or labelled > MAX_LABELLED // 2  # line numbers crowd out the rest
+                continue
+        found.append(Detail(name, name, few * times**0.5 * shape(name), "", homes.get(name, "")))
     return found
 
 
+def shape(name: str) -> float:
+    """How a name's form bears on its being needed: paths are, shouted and hyphenated words mostly are not."""
+    if name.isalpha():
+        return 0.5 if name.isupper() else 1.0
+    if "/" in name:
+        return 2.0
+    if name[0].isdigit():
+        return 0.3 if len(name) < 7 else 0.7
+    return 0.3 if "-" in name and name.replace("-", "").isalpha() else 1.0
+
+
 def _fields(text: str) -> Iterator[Detail]:
-    """Lines such as "Status: shipped", and the labelled values, titles and paths of text that is not ASCII."""
-    for match in islice(_FIELD.finditer(f"\n{text}\n"), MAX_LABELLED):
+    """Lines such as "Status: shipped", Windows paths, and the values, titles and paths of East Asian text."""
+    for rank, match in enumerate(islice(_FIELD.finditer(f"\n{text}\n"), MAX_LABELLED)):
         label, value = match[1].strip(), match[2].strip()
-        yield Detail(f"{label}: {value}", "" if " " in value else value, 0.5, label)
-    if not text.isascii() and len(text.encode(errors="replace")) > 1.05 * len(text):
+        yield Detail(f"{label}: {value}", "", 1.5 / (1 + rank / 8), label)
+    if ":\\" in text:
+        yield from (Detail(path, path, 2.0) for path in dict.fromkeys(_WINDOWS_PATH.findall(text)))
+    if not text.isascii() and _HAS_CJK(text):
         for match in islice(_WIDE.finditer(text), 4 * MAX_LABELLED):
             label, value, title, path = match.groups()
-            if label:
-                yield Detail(match[0], value, 0.8, f"{label}：{value}")
-            elif title or not path.isascii():
-                yield Detail(match[0], title or path, 0.6)
+            yield Detail(match[0], value or title or path, 2.0, f"{label}：{value}" if label else "")
 
 
-def _with_label(text: str, name: str, number: bool) -> Detail | None:
+def _with_label(text: str, name: str, number: bool, weight: float) -> Detail | None:
     """A value with the words that lead up to it, and a number with its unit too."""
     at = text.find(name)
     start = max(text.rfind("\n", max(at - 48, 0), at) + 1, at - 48, 0)
     label = _LABEL.search(text, start, at) if at > start else None
-    if label is None or not (number or label[0].rstrip("\"' ").endswith((":", "=", "："))):
+    if label is None or not (number or label[2]):
         return None
     unit = _UNIT.match(text, at + len(name)) if number else None
-    assigned = label[0].rstrip("\"'$¥€£ ").endswith((":", "=", "："))
     shown = label[0] + name + (unit[0] if unit else "")
-    return Detail(shown, name, 0.7 if assigned else 0.4, label[0].rstrip("\"'$¥€£:=： ") if assigned else "")
+    return Detail(shown, name, weight * (1.5 if label[2] else 0.7), label[1] if label[2] else "")
 
 
 def _homes(text: str) -> dict[str, str]:
@@ -186,30 +232,3 @@ def _homes(text: str) -> dict[str, str]:
     for path, line in _SOURCE_LINE.findall(text):
         lines.setdefault(path, []).append(line)
     return {name: path for path in reversed(lines) for name in (path, *names("\n".join(lines[path])))}
-
-
-def listing(chosen: list[Detail], beside: str = "") -> str:
-    """Details on one line, those of a record or a file together, less any that the line or `beside` already shows."""
-    groups: dict[str, list[str]] = {}
-    phrases = " ".join([beside, *(detail.text for detail in chosen if detail.text != detail.name)])
-    for detail in chosen:
-        texts = groups.setdefault(detail.group, [])
-        bare = detail.text == detail.name
-        if not (bare and (detail.name in phrases or detail.name == detail.group)) and detail.text not in texts:
-            texts.append(detail.text)
-    shown = (
-        f"{group} {{{', '.join(texts)}}}" if group and texts else group or ", ".join(texts)
-        for group, texts in groups.items()
-    )
-    return "; ".join(filter(None, shown))
-
-
-def best(found: list[Detail], chars: int) -> list[Detail]:
-    """The details that are worth most for their length, in their own order, up to about `chars` characters."""
-    chosen = []
-    for index in sorted(range(len(found)), key=lambda i: -found[i].weight / (len(found[i].text) + 12)):
-        chars -= len(found[index].text) + 2
-        if chars < 0:
-            break
-        chosen.append(index)
-    return [found[index] for index in sorted(chosen)]

@@ -7,27 +7,28 @@ import re
 from collections.abc import Sequence
 
 from ctxbudget.compaction.clamp import clamp_text
-from ctxbudget.compaction.markup import tagged
+from ctxbudget.compaction.markup import entry
 from ctxbudget.compaction.notes import Words
-from ctxbudget.compaction.sizing import fair_share
+from ctxbudget.compaction.sizing import fair_share, one_line
 from ctxbudget.counting import Counter
 
 PASTE = 400  # tokens from which a message may be clamped
-PASTES_SHARE = 0.8  # of the room; whole pastes may not take the rest from all that comes after them
+PASTES_SHARE = 0.6  # of the room; whole pastes may not take the rest from all that comes after them
 CLAMPED = 120  # the least that is worth keeping of a paste
-TAGS = 14  # tokens of markup around a message
+TAGS = 8  # tokens of markup around a message
 WHOLE_PROPOSAL = 1600  # characters
-SHORT_REPLY = 120  # bytes; such a reply leans on what it answers
+SHORT_REPLY = 80  # bytes; such a reply leans on what it answers
 
 _ASKS = re.compile(
     r"[?？]|吗|请(?:确认|选择)|(?i:confirm|let me know|propos|suggest|recommend|shall i|should i|plan\b)"
 )
 _LEANS = re.compile(
-    r"^\W*(?i:yes|yeah|yep|no|nope|ok|okay|sure|agreed|go|do it|please do|proceed|confirm|sounds|that|both)\b"
-    r"|^\W*[好是对行可不确同]|(?i:option|the (?:first|second|third|last|latter|former))|方案|选项|第.[个种]"
+    r"^\W*(?i:yes|yeah|yep|no|nope|ok|okay(?!, [a-z]+ (?:you|i)\b)|sure|agreed|go|"
+    r"do it|please do|proceed|confirm|sounds|that|both)\b"
+    r"|^\W*[好是对行可不确同]|(?i:option \w\b|the (?:first|second|third|last|latter|former))|方案|选项|第.[个种]"
 )
 _OPTION = re.compile(r"^[\s#*-]*(?i:option |方案|选项)?\(?(\d{1,2}|[A-Ha-h])(?:[.):、：]|\*\*| [-–—])", re.MULTILINE)
-_CHOICE = re.compile(r"(?<![A-Za-z\d])(\d{1,2}|[B-Hb-h]|A)(?![A-Za-z\d'’])")
+_CHOICE = re.compile(r"(?<![A-Za-z\d$.,:-])(\d{1,2}|[B-Hb-h]|A)(?![A-Za-z\d'’]|[.,:-]\d)")
 _ORDINALS = (("first", "一"), ("second", "二"), ("third", "三"), ("fourth", "四"), ("fifth", "五"))
 _SENTENCE = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])|\n+")
 
@@ -89,23 +90,26 @@ def keep_questions(words: Sequence[Words], room: int, spare: int, count: Counter
     return kept
 
 
-def write_words(words: Sequence[Words], texts: dict[int, str], questions: dict[int, str], *, latest: bool) -> list[str]:
+def write_words(
+    words: Sequence[Words], texts: dict[int, str], questions: dict[int, str], *, latest: bool, numbered: bool
+) -> list[str]:
     lines = []
     if missing := sum(each.number not in texts and bool(each.text) for each in words):
-        lines.append(f"({missing} earlier messages are left out.)")
+        lines.append(entry("omitted", f"{missing} of the user's messages"))
     for each in words:
         if each.number in questions:
-            lines.append(tagged("asked", questions[each.number]))
+            lines.append(entry("asked", questions[each.number]))
         if each.number in texts:
+            number = f" n={each.number}" if numbered else ""
             mark = " latest" if latest and each is words[-1] else ""
-            lines.append(tagged(each.role, texts[each.number], f" n={each.number}{mark}"))
+            lines.append(entry(each.role, texts[each.number], number + mark))
     return lines
 
 
 def _leans(words: Words) -> bool:
     short = len(words.text[:SHORT_REPLY].encode(errors="replace")) < SHORT_REPLY
     asks = _ASKS.search(words.asked) or _OPTION.search(words.asked)
-    return bool(_LEANS.search(words.text[:200]) or (short and asks))
+    return bool((len(words.text) < 3 * SHORT_REPLY and _LEANS.search(words.text)) or (short and asks))
 
 
 def _ending(text: str, chars: int) -> str:
@@ -117,8 +121,11 @@ def _gist(words: Words) -> str:
     asked, reply = words.asked, words.text[:300]
     if len(asked) <= 320:
         return asked
+    marks = list(_OPTION.finditer(asked))
+    ends = [*(mark.start() for mark in marks[1:]), len(asked)]
     options = {
-        match[1].lower(): asked[match.start() :].strip().partition("\n")[0][:200] for match in _OPTION.finditer(asked)
+        mark[1].lower(): one_line(asked[mark.start() : end].strip().partition("\n\n")[0], 240)
+        for mark, end in zip(marks, ends, strict=False)
     }
     labels = list(options)
     picked = {choice.lower() for choice in _CHOICE.findall(reply)}

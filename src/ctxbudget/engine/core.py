@@ -65,6 +65,18 @@ class Engine:
             history, _ = self.reader.read(request, via)
             return self.calibration.measure(history.tally, history.lead)
 
+    def observe(self, request: Json, via: Via) -> Report:
+        with self.lock:
+            history, messages = self.reader.read(request, via)
+            measured = self.calibration.measure(history.tally, history.lead)
+            report = _report(measured, measured, self.limits.window(history.tally.route, via.variant, measured.total))
+            self._leave(_Fitted(request, request, messages[:], history.format, history.tally.reading(), report))
+            return report
+
+    def _leave(self, fitted: _Fitted) -> None:
+        self._last, self.report, self._recorded = fitted, fitted.report, False
+        fitted.report.emit()
+
     def result_limit(self) -> int | None:
         """The limit for one result outside any request, on the route last used."""
         if self.report and self.report.budget:
@@ -180,30 +192,21 @@ class Engine:
         draft: Draft | None,
     ) -> Json:
         format, tally, request = history.format, history.layout.tally, turn.request
-        report = Report(
-            after if tally is history.tally else self.calibration.measure(history.tally, history.lead), after
-        )
+        before = after if tally is history.tally else self.calibration.measure(history.tally, history.lead)
+        report = _report(before, after, window)
         if draft:
             report.clamped, report.pruned, report.folded = draft.clamped, draft.pruned, draft.folded
             report.discarded_summary = draft.discarded_summary
             report.unpaired = 0 if tally.header.partial else unpaired(history.tally.items)
         history.checked = len(history.messages)
-        arranged = history.arrange(messages)
+        arranged = history.arrange(messages, history.lead)
         sent = request if arranged is messages else {**request, format.history_key: arranged}
-        if window:
-            report.budget, report.trigger, report.window_source = (
-                window.policy.budget,
-                window.policy.trigger,
-                window.source,
-            )
-            if window.shared:
-                total = turn.scale.total(tally.reading().total) if turn.scale else after.total
-                report.output_limit = window.output_room(format.output_limit(request), total, exact=tally.route.exact)
-                if report.output_limit:
-                    sent = format.with_output_limit(sent, report.output_limit)
-        self.report, self._recorded = report, False
-        self._last = _Fitted(request, sent, arranged[:], format, tally.reading(), report)
-        report.emit()
+        if window and window.shared:
+            total = turn.scale.total(tally.reading().total) if turn.scale else after.total
+            report.output_limit = window.output_room(format.output_limit(request), total, exact=tally.route.exact)
+            if report.output_limit:
+                sent = format.with_output_limit(sent, report.output_limit)
+        self._leave(_Fitted(request, sent, arranged[:], format, tally.reading(), report))
         return sent
 
     def _improved(self, turn: Turn, draft: Draft, rejected: Measurement) -> bool:
@@ -232,7 +235,7 @@ class Engine:
             if refusal is None:
                 return None
             self._look_up(history)
-            turn = Turn(request, via, refusal=refusal, rejected_messages=history.arrange(messages)[:])
+            turn = Turn(request, via, refusal=refusal, rejected_messages=history.arrange(messages, history.lead)[:])
             history.retries[refusal.kind] += 1
             if refusal.kind == "signature":
                 log.info("the provider refused earlier thinking, which is now left out")
@@ -284,6 +287,12 @@ class Engine:
     @staticmethod
     def _intact(last: _Fitted) -> bool:
         return len(last.format.messages(last.sent)) == len(last.messages)
+
+
+def _report(before: Measurement, after: Measurement, window: Window | None) -> Report:
+    if window is None:
+        return Report(before, after)
+    return Report(before, after, window.policy.budget, window.policy.trigger, window.source)
 
 
 def _ledger_row(thread: str, reading: Reading, reply: Reply, predicted: Measurement, report: Report) -> LedgerRow:

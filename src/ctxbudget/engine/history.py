@@ -11,7 +11,7 @@ from ctxbudget import jsonio
 from ctxbudget.compaction.markup import is_request
 from ctxbudget.compaction.plan import Layout, Plan
 from ctxbudget.engine.snapshot import common_prefix, copy_json, snapshot
-from ctxbudget.errors import InputError
+from ctxbudget.errors import InputError, LimitError
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.view import Header, Item
 from ctxbudget.jsonio import Json
@@ -45,9 +45,14 @@ class History:
         """Whether these messages start as this history does."""
         return messages[lead : lead + 1] == self._copies[:1]
 
+    def covers(self, messages: list[Any], lead: int) -> bool:
+        """Whether these messages start with all that the plan in force was made for."""
+        length = self.layout.plan.length
+        return messages[lead : lead + length] == self._copies[:length]
+
     def follow(self, request: Json, messages: list[Any], lead: int, route_for: Callable[[str], Route]) -> None:
         if len(messages) > jsonio.MAX_MESSAGES:
-            raise InputError(f"more than the limit of {jsonio.MAX_MESSAGES:,} messages in one request")
+            raise LimitError(f"more than the limit of {jsonio.MAX_MESSAGES:,} messages in one request")
         self._follow_header(request, messages[:lead], route_for)
         history = messages[lead:] if lead else messages
         known = len(self._copies)
@@ -99,7 +104,7 @@ class History:
                 copy, message = snapshot(history[index])
                 arrived.append((copy, message, self.format.item(message)))
             except InputError as error:
-                raise InputError(f"message {self.lead + index + 1}: {error}") from None
+                raise type(error)(f"message {self.lead + index + 1}: {error}") from None
         self.unknown_blocks = _check_size([item for _, _, item in arrived])
         return arrived
 
@@ -129,14 +134,14 @@ class History:
             self._digests.append(blake2b(self._digests[-1] + spelled, digest_size=20).digest())
         return [digest.hex() for digest in self._digests[first:]]
 
-    def arrange(self, messages: list[Any]) -> list[Any]:
+    def arrange(self, messages: list[Any], lead: int) -> list[Any]:
         """The request's message list under the layout, sharing the caller's untouched messages."""
         layout = self.layout
         if not layout.plan.edits:
             return messages
         if self._lent != layout.made:  # callers may change what they are given, and the layout must not follow
             self._lent = {position: copy_json(message) for position, message in layout.made.items()}
-        return messages[: self.lead] + layout.arrange(messages[self.lead :], self._lent)
+        return messages[:lead] + layout.arrange(messages[lead:], self._lent)
 
 
 def _check_size(items: "list[Item] | tuple[Item, ...]") -> bool:
@@ -147,5 +152,5 @@ def _check_size(items: "list[Item] | tuple[Item, ...]") -> bool:
             size += len(part.text)
             unknown |= part.kind == "other"
     if size > jsonio.MAX_BYTES:
-        raise InputError(f"the request is larger than the limit of {jsonio.MAX_BYTES >> 20} MiB")
+        raise LimitError(f"the request is larger than the limit of {jsonio.MAX_BYTES >> 20} MiB")
     return unknown

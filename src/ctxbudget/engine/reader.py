@@ -72,6 +72,16 @@ class Reader:
             self._histories = [history, *(other for other in histories if other is not history)][:MAX_HISTORIES]
         return history, messages
 
+    def replay(self, request: Json) -> Json:
+        """The request under a plan that is already held for it. Its newer messages are not read."""
+        for history in self._histories:
+            format = history.format
+            if history.layout.plan.edits and isinstance(messages := request.get(format.history_key), list):
+                lead = format.lead(messages)
+                if history.covers(messages, lead):
+                    return {**request, format.history_key: history.arrange(messages, lead)}
+        return request
+
     def route(self, format: Format, via: Via, model: str) -> Route:
         key = self._provider or via.provider, self._model or model or via.model or "", format.name
         if (route := self._routes.get(key)) is None:

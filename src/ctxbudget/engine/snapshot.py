@@ -9,7 +9,7 @@ from operator import ne
 from typing import Any
 
 from ctxbudget import jsonio
-from ctxbudget.errors import InputError
+from ctxbudget.errors import LimitError
 
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 
@@ -23,7 +23,7 @@ def copy_json(value: Any, depth: int = 0) -> Any:
     if kind in _SCALARS:
         return value
     if depth >= jsonio.MAX_DEPTH:
-        raise InputError(jsonio.TOO_DEEP)
+        raise LimitError(jsonio.TOO_DEEP)
     depth += 1
     if kind is dict:
         return {key: each if type(each) in _SCALARS else copy_json(each, depth) for key, each in value.items()}
