@@ -30,6 +30,7 @@ from ctxbudget.profiles.table import DATA, rules_for
 
 PROVIDERS = ("openai", "anthropic", "google", "vertex")
 LEFT_OUT = {"images", "documents", "audio_video", "pro_mode"}
+STEPS = "growth from one request to the next"
 SIGNED = {"optional", "parallel_call", "reply"}  # these amend another figure, so they may be negative
 
 Unknown = tuple[str, str]  # a rule's name, and a figure
@@ -82,12 +83,21 @@ def equation(row: dict[str, Any], reasoning: dict[int, int]) -> Equation:
     return Equation(row["source"], group, row["input_tokens"], known, {key: s for key, s in slopes.items() if s})
 
 
+def step(now: Equation, before: Equation) -> Equation:
+    """What a turn added. The header's error cancels out, so this shows the figures of calls best."""
+    slopes = {key: slope - before.slopes.get(key, 0) for key, slope in now.slopes.items()}
+    added = now.reported - before.reported, now.known - before.known
+    return Equation(now.source, STEPS, *added, {key: slope for key, slope in slopes.items() if slope > 0})
+
+
 def solve(equations: list[Equation]) -> dict[Unknown, int]:
     unknowns = sorted({key for each in equations for key in each.slopes})
     slopes = sparse.csr_matrix([[each.slopes.get(key, 0) for key in unknowns] for each in equations])
     # A test suite repeats itself, so a source's say grows only with the root of its number of rows.
     rows = Counter((each.source, each.group) for each in equations)
     weights = [1 / each.reported / rows[each.source, each.group] ** 0.5 for each in equations]
+    # And one odd request that has a feature many times must not outvote several that have it once.
+    weights = [weight / max(each.slopes.values(), default=1) for weight, each in zip(weights, equations, strict=True)]
     identity = sparse.identity(len(equations))
     negative = [(0, None if figure in SIGNED else 0) for _, figure in unknowns]
     result = linprog(
@@ -111,7 +121,10 @@ def main() -> None:
     with zstandard.open(parser.parse_args().data / "usage/requests.jsonl.zst", "rt", encoding="utf-8") as lines:
         rows = [row for row in map(json.loads, lines) if row["provider"] in PROVIDERS]
     reasoning = reported_reasoning(rows)
-    equations = [equation(row, reasoning) for row in rows if not row["repeat"] and not LEFT_OUT & set(row["tags"])]
+    by_id = {row["id"]: equation(row, reasoning) for row in rows if not LEFT_OUT & set(row["tags"])}
+    rows = [row for row in rows if row["id"] in by_id and not row["repeat"]]
+    steps = [step(by_id[row["id"]], by_id[row["previous_id"]]) for row in rows if row.get("previous_id") in by_id]
+    equations = [by_id[row["id"]] for row in rows] + [each for each in steps if each.reported > 0]
 
     values = solve(equations)
     fitted = defaultdict(dict)

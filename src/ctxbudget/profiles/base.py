@@ -69,6 +69,7 @@ class Figures(Struct, frozen=True, forbid_unknown_fields=True):
     nested: int = 0  # for each object within a schema
     builtin: int = 0  # for each tool that the provider defines
     call: int = 0  # for a call and its result, beside their text
+    linked: int = 0  # more for a call that is sent back with its item id
     argument: int = 0
     calls: int = 0  # for a turn that has any call
     parallel: int = 0  # more for a turn that has several

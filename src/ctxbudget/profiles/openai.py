@@ -5,7 +5,7 @@ both names are charged to the call, since a result does not know it. In the dial
 together are replayed as one call with their arguments nested in it, and their results as one list of quoted strings.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -29,6 +29,11 @@ class OpenAI(Family):
         # A namespace of tools, or a tool with a grammar, has no parameters to show what it holds.
         nested = tool.parameters is None and isinstance(tool.raw, dict) and {"tools", "format"} & tool.raw.keys()
         return compact(tool.raw) if nested else declaration(tool)
+
+    def tool_list(self, tools: Sequence[Tool], prices: list[int]) -> int:
+        """Counted as one text, since a comment's slashes merge with the line break before them."""
+        written = [self.declaration(tool) for tool in tools if not tool.builtin]
+        return self.count("{\n\n" + "".join(written)) + self.figures.builtin * (len(tools) - len(written))
 
     def tools_overhead(self, header: Header) -> int:
         figures, choice = self.figures, header.tool_choice
@@ -64,7 +69,9 @@ class OpenAI(Family):
         tokens = tokens + figures.reply if said or not item.parts else 0
         if calls > 1:
             return max(tokens + self.parallel(calls), 0)
-        return tokens + (figures.parallel_call if calls and calls_in(previous) else 0)
+        if calls:
+            tokens += figures.parallel_call if calls_in(previous) else figures.linked if item.linked else 0
+        return tokens
 
     def call(self, part: Part) -> int:
         named = self.count(f".{part.name}") + self.count(part.name) + self.figures.call if part.name else 0
