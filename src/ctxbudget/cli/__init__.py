@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from ctxbudget.cli import audit, check, config, count, fit, forget, replay, serve
+from ctxbudget.cli import audit, check, config, count, dsh, fit, forget, replay, serve
 from ctxbudget.errors import CtxBudgetError
 from ctxbudget.render.words import printable
 
@@ -24,6 +24,7 @@ COMMANDS = (
     check.check,
     config.config,
     serve.serve,
+    dsh.dsh,
     forget.forget,
 )
 

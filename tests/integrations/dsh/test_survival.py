@@ -1,0 +1,102 @@
+"""What outlasts a Python process that dies, hangs or is gone, a restart of DSH, and an uninstall."""
+
+import json
+import os
+import signal
+import sys
+import time
+
+import pytest
+
+from ctxbudget.integrations.dsh.install import uninstall
+from tests.integrations.dsh.harness import DONE, Home
+from tests.integrations.dsh.model import SUMMARY, Step
+
+EARLY = {"thresholdRatio": 0.5}
+FACT, WORDS = '<cb:fact key="region">Deploy only to eu-west-3.', "The invoice total must stay 4,817.20 元."
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+
+
+def test_a_python_process_that_dies_or_hangs_is_replaced(tmp_path):
+    with Home(tmp_path).install(compaction=EARLY).running() as dsh:
+        chat = dsh.chat()
+        chat.say(f"/pin region: Deploy only to eu-west-3.\n{WORDS}")
+        chat.talk(2)
+        pids = []
+
+        def send(number):
+            pids.append(dsh.do("pid"))
+            os.kill(pids[-1], number)
+
+        send(signal.SIGKILL)
+        assert chat.say("Go on.").tokens == chat.do("atRequests")[-1]["projectedTokens"]
+
+        dsh.model.summaries[:] = [Step(SUMMARY, before=lambda: send(signal.SIGKILL))]
+        chat.talk(4)
+        assert all(text in chat.checkpoints[0] for text in (FACT, WORDS, SUMMARY))
+        assert not any("error" in end for end in chat.events("compaction/end"))
+
+        chat.say("Go on.", Step("Done.", before=lambda: send(signal.SIGSTOP)))
+        # The turn has ended and DSH answers, with stock figures, while the stopped process is still there.
+        assert "unpricedImages" not in chat.shown["measured"]
+        assert dsh.do("pid") == pids[-1]
+        assert chat.say("Go on.").tokens == chat.do("atRequests")[-1]["projectedTokens"]
+        pids.append(dsh.do("pid"))
+        assert len(set(pids)) == 4
+    deadline = time.monotonic() + 30
+    with pytest.raises(ProcessLookupError):  # the last one ends with DSH
+        while time.monotonic() < deadline:
+            os.kill(pids[-1], 0)
+            time.sleep(0.05)
+
+
+def test_facts_and_words_outlast_compactions_restarts_and_the_stock_engine(tmp_path):
+    home = Home(tmp_path).install(compaction=EARLY)
+    record = home.profile.shim / "install.json"
+    working = record.read_text()
+
+    with home.running() as dsh:
+        chat = dsh.chat()
+        chat.say(WORDS)
+        chat.command("/pin region: Deploy only to eu-west-3.")
+        chat.talk(17)
+        assert len(chat.checkpoints) >= 4
+        assert all(FACT in text and WORDS in text for text in chat.checkpoints)
+        assert all("eu-west-3" in request.text for request in chat.requests[1:])
+        ours, pressure = len(chat.checkpoints), chat.shown["projectedTokens"]
+
+    with home.running() as dsh:
+        chat = dsh.chat(id=chat.id)
+        assert chat.shown["projectedTokens"] == pressure
+
+    record.write_text(json.dumps({"command": [str(tmp_path / "removed" / "python")]}))
+    with home.running() as dsh:
+        chat = dsh.chat(id=chat.id)
+        chat.say("Use port 8443 from now on.")
+        chat.talk(8)
+        assert set(chat.checkpoints[ours:]) == {SUMMARY}
+        assert "could not start" in dsh.stderr
+
+    record.write_text(working)
+    with home.running() as dsh:
+        chat = dsh.chat(id=chat.id)
+        assert "eu-west-3" in chat.say("Go on.").text
+        chat.talk(2)
+        chat.command("/compact")
+        assert all(text in chat.checkpoints[-1] for text in (FACT, WORDS, "Use port 8443 from now on."))
+
+    uninstall(home.profile)
+    with home.running() as dsh:
+        chat = dsh.chat(id=chat.id)
+        assert WORDS in chat.say("Go on.", DONE).text
+        assert chat.shown["messageTokens"] == sum(node["tokens"] for node in chat.shown["measured"]["nodes"][1:])
+
+
+def test_with_auto_off_only_slash_compact_compacts(tmp_path):
+    with Home(tmp_path, "sdk").install(compaction=EARLY | {"auto": False}).running() as dsh:
+        chat = dsh.chat()
+        chat.talk(7)
+        chat.say("Go on.", Step(error="context_length_exceeded"))
+        assert not chat.summaries
+        assert chat.command("/compact")["kind"] == "success"
