@@ -16,8 +16,11 @@ from aiohttp import web
 
 from ctxbudget import jsonio
 from ctxbudget.integrations import exchange
-from tests.integrations.doors import HELLO, NAME, PATHS, metric, proxied, scripted
+from tests.integrations.doors import HELLO, NAME, PATHS, client_at, metric, proxied, scripted
+from tests.support.agent import Agent
+from tests.support.provider import Provider
 from tests.support.provider_prompt import CHAT, CLAUDE, RESPONSES
+from tests.support.provider_server import ProviderServer
 
 REPLY = {"choices": [{"message": {"content": "Hello."}}], "usage": {"prompt_tokens": 9, "completion_tokens": 2}}
 CHUNK = b'data: {"choices":[{"delta":{"content":"Hel"}}]}\n\n'
@@ -302,3 +305,21 @@ def test_the_harness_is_served_by_its_own_headers():
     assert json.loads(seen[2][1])["dsh_session_log"] == logged["dsh_session_log"]
     assert seen[2][0].headers["x-deepseek-harness-session-id"] == "ann"
     assert seen[3][1] == summary.request.content
+
+
+def test_an_overflow_that_comes_too_late_to_retry_is_still_learned(monkeypatch):
+    monkeypatch.setattr(exchange, "PATIENCE", 0)
+    provider = Provider(RESPONSES, errors_in_stream=True)
+    request = Agent(RESPONSES).run(provider.respond, turns=12).request() | {"stream": True}
+    provider.window = 5000
+    with ProviderServer(provider) as server, proxied(server.url) as client:
+        first, second = (client.post(PATHS[RESPONSES], json=request).text for _ in range(2))
+    assert ("response.failed" in first, "response.completed" in second) == (True, True)
+
+
+def test_a_client_that_hangs_up_after_its_answer_is_still_counted():
+    with relay() as (client, _):
+        for _ in range(20):
+            with client_at(client.base_url) as once:
+                once.post(PATHS[CHAT], json=HELLO, headers={NAME: "ann"})
+        assert metric(client, 'requests_total{format="openai-chat",status="200"}') == 20

@@ -1,8 +1,12 @@
 import asyncio
+import gc
 import json
 import logging
+import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from pathlib import Path
 
 import anthropic
 import httpx2
@@ -10,6 +14,7 @@ import openai
 import pytest
 
 import ctxbudget
+from ctxbudget.store import MemoryStore
 from tests.integrations.doors import HELLO, NAME, PATHS, keeps_decisions, sender, text_of
 from tests.support.agent import Agent
 from tests.support.provider import Provider
@@ -377,3 +382,46 @@ def test_misuse_is_named(server):
     ]:
         with pytest.raises(ctxbudget.ConfigError, match=cause):
             misuse()
+
+
+def test_a_summarizer_may_call_the_wrapped_client_itself():
+    provider = Provider(CHAT)
+    with ProviderServer(provider) as server:
+        chat = ctxbudget.Conversation(window=WINDOW, summarizer=lambda request: create(client, CHAT)(request))
+        client = ctxbudget.wrap(sdk(CHAT, server), conversation=chat)
+        Agent(CHAT).run(create(client, CHAT), turns=25)
+    assert chat.usage.requests == len(provider.log) > 25
+
+
+def test_an_abandoned_stream_is_billed_even_if_it_is_collected_inside_the_store(server):
+    store = MemoryStore()
+    client = ctxbudget.wrap(sdk(CLAUDE, server), id="a", store=store)
+    stream = client.messages.create(**Agent(CLAUDE).request(), stream=True)
+    next(iter(stream))
+
+    def collect():
+        with store._lock:
+            gc.collect()
+
+    before = set(threading.enumerate())
+    del stream
+    threading.Thread(target=collect, daemon=True).start()
+    for _ in range(2):  # the collector's thread, and then the one that it starts
+        for thread in set(threading.enumerate()) - before:
+            thread.join(10)
+    assert not store._lock.locked()
+    assert ctxbudget.conversation_of(client).usage.requests == 1
+
+
+def test_the_manuals_samples_run(server, monkeypatch):
+    agents = pytest.importorskip("agents")
+    for package in ("langchain_openai", "langchain_anthropic", "pydantic_ai", "google.genai"):
+        pytest.importorskip(package)
+    agents.set_tracing_disabled(True)
+    for name, url in {"OPENAI": server.url + "/v1", "ANTHROPIC": server.url}.items():
+        monkeypatch.setenv(f"{name}_BASE_URL", url)
+        monkeypatch.setenv(f"{name}_API_KEY", "key-a")
+    manual = (Path(__file__).parents[2] / "docs/integrations.md").read_text()
+    for sample in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(sample, {})
+    assert "express delivery" in sent(server)

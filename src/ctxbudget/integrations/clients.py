@@ -5,7 +5,9 @@ are put together on first use, since the OpenAI SDK takes a client of either htt
 """
 
 import sys
+import threading
 import time
+import weakref
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from functools import cache
@@ -14,7 +16,7 @@ from typing import Any
 
 from ctxbudget.errors import CannotFit, ConfigError, LimitError
 from ctxbudget.integrations.calls import CONVERSATION_HEADER, Call, credentials, forwarded
-from ctxbudget.integrations.exchange import Exchange, finish, refusal
+from ctxbudget.integrations.exchange import Exchange, deciding, finish, refusal
 from ctxbudget.integrations.gateway import Gateway
 from ctxbudget.integrations.owners import Owner
 from ctxbudget.profiles import provider_at
@@ -41,13 +43,13 @@ class _Answer:
 
 
 class _Link:
-    def __init__(self, client: "Fitting", request: Any, call: Call | None, options: dict[str, Any]) -> None:
+    def __init__(self, client: "Fitting", request: Any, call: Call, options: dict[str, Any]) -> None:
         self._client, self._request, self._call, self._options = client, request, call, options
         self.blocks = client.blocks
 
     async def send(self, content: bytes | None, *, again: bool, model: str | None = None) -> _Answer:
         request, url = self._request, self._request.url
-        if model and self._call:
+        if model:
             url = url.copy_with(path=self._call.path_for(url.path, model))
         headers = forwarded(_fields(request.headers), rewritten=content is not None, again=again)
         body = {"stream": request.stream} if content is None else {"content": content}
@@ -64,6 +66,7 @@ class _Body:
 
     def __init__(self, exchange: Exchange[_Answer], started: float) -> None:
         self._exchange, self._started = exchange, started
+        self._reachable = weakref.ref(self, lambda _: None)  # one with a callback is cleared before any finalizer runs
 
     def __iter__(self) -> Iterator[bytes]:
         try:
@@ -80,7 +83,10 @@ class _Body:
             await self.aclose()
 
     def close(self) -> None:
-        finish(self.aclose())
+        if self._reachable():
+            finish(self.aclose())
+        else:  # the garbage collector is closing an abandoned stream, perhaps while this thread holds the store's lock
+            threading.Thread(target=lambda: finish(self.aclose()), daemon=True).start()
 
     async def aclose(self) -> None:
         self.response.elapsed = timedelta(seconds=time.perf_counter() - self._started)
@@ -111,7 +117,7 @@ class Fitting:
 
     async def _send_fitted(self, request: Any, stream: bool, options: dict[str, Any]) -> Any:
         url, started = request.url, time.perf_counter()
-        if (call := Call.of(request.method, url.path, request.headers)) is None:
+        if deciding.get() or (call := Call.of(request.method, url.path, request.headers)) is None:
             request.headers.pop(CONVERSATION_HEADER, None)
             return await self.pass_on(request, stream=stream, **options)
         account = self.owner.account(url, credentials(request.headers.multi_items(), url.query.decode()))

@@ -8,7 +8,8 @@ A request that needs nothing is sent as the bytes that came. A failure of accoun
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import ContextVar
 from typing import Any, Generic, Protocol, TypeVar
 
 from ctxbudget import jsonio
@@ -29,6 +30,10 @@ QUICK_BYTES = 1 << 20  # a larger request is read off the event loop
 
 _NO_WINDOW = "the context window of %r is not known: it is metered until its first overflow, or until one is set"
 _NO_USAGE = "streams from %r report no usage: set stream_options.include_usage to have them calibrated and billed"
+
+deciding = ContextVar(
+    "deciding", default=False
+)  # a user's summarizer may call the wrapped client, which must not fit that
 
 
 class Answer(Protocol):
@@ -96,7 +101,7 @@ class Exchange(Generic[A]):
         self._given: Json = {}
         self._sent = self._given
         self._held = b""
-        self._failed = self._closed = False
+        self._failed = self._closed = self._judged = False
         self.actions: list[str] = []
         self.report: Report | None = None
         self.usage: Usage | None = None  # known once it is closed
@@ -116,6 +121,7 @@ class Exchange(Generic[A]):
                 if error and asks_usage and (b"stream_options" in error or b"include_usage" in error):
                     self._gateway.refuse_usage.put((self._via.variant, self._model), True)
                 elif not (error and await self._recover(error)):
+                    self._judged = bool(error)
                     return
             except BaseException:
                 await self.answer.close()
@@ -138,6 +144,8 @@ class Exchange(Generic[A]):
             await self.answer.close()
         finally:
             await self._work(self._record)
+        if not self._judged and (error := self._tap.error()):
+            await self._recover(error)  # too late to retry, but the caller's own retry will find the decision
 
     def headers(self) -> dict[str, str]:
         found: dict[str, object] = {"action": ", ".join(self.actions) or "none"}
@@ -157,6 +165,15 @@ class Exchange(Generic[A]):
             return job(*arguments)
         return await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, job, *arguments))
 
+    async def _decide(self, method: Callable[..., T], twin: Callable[..., Awaitable[T]], *more: bytes) -> T:
+        token = deciding.set(True)
+        try:
+            if self._link.blocks:
+                return method(self._given, *more, via=self._via)
+            return await twin(self._given, *more, via=self._via)
+        finally:
+            deciding.reset(token)
+
     async def _fit(self, content: bytes) -> None:
         try:
             quick = len(content) <= QUICK_BYTES and self._call.encoding == "identity"
@@ -164,10 +181,8 @@ class Exchange(Generic[A]):
             if self._observes:
                 self.report = await self._work(lambda: chat.observe(self._given, via=self._via))
                 self.actions.append("observed")
-            elif self._link.blocks:
-                self._take(chat, chat.fit(self._given, via=self._via))
             else:
-                self._take(chat, await chat.afit(self._given, via=self._via))
+                self._take(chat, await self._decide(chat.fit, chat.afit))
         except (CannotFit, LimitError):
             raise
         except Exception as error:
@@ -178,7 +193,8 @@ class Exchange(Generic[A]):
 
     def _read(self, content: bytes) -> Conversation:
         content = decompressed(content, self._call.encoding)
-        request, format, gateway = jsonio.loads(content), self._call.format, self._gateway
+        format, gateway = self._call.format, self._gateway
+        request = gateway.bodies.parse(content, format.history_key, self._scope.tenant)
         messages = format.messages(request)
         if len(messages) > jsonio.MAX_MESSAGES:
             raise LimitError(f"more than the limit of {jsonio.MAX_MESSAGES:,} messages in one request")
@@ -211,10 +227,7 @@ class Exchange(Generic[A]):
         if chat is None or self._observes or self._failed:
             return False
         try:
-            if self._link.blocks:
-                sent = chat.recover(self._given, error, via=self._via)
-            else:
-                sent = await chat.arecover(self._given, error, via=self._via)
+            sent = await self._decide(chat.recover, chat.arecover, error)
         except Exception as failure:
             self._fail("recover", failure)
             return False

@@ -9,6 +9,7 @@ from typing import Any
 from ctxbudget.config import load_config
 from ctxbudget.conversation import Conversation
 from ctxbudget.errors import ConfigError, CtxBudgetError
+from ctxbudget.integrations.bodies import Bodies
 from ctxbudget.integrations.pool import Pool
 from ctxbudget.lru import Lru
 from ctxbudget.store import MemoryStore, Scope, Store, open_store
@@ -39,7 +40,8 @@ class Gateway:
         def make(scope: Scope) -> Conversation:
             return Conversation(**options, tenant=scope.tenant, id=scope.name or None)
 
-        self.bound, self.observes, self.pool = conversation, observe, Pool(make, memory)
+        self.bound, self.observes = conversation, observe
+        self.pool, self.bodies = Pool(make, memory), Bodies(memory)  # they hold mostly the same objects
         self.refuse_usage: Lru[Hashable, bool] = Lru(1 << 20)  # the routes that do not know `include_usage`
         self._said: Lru[Hashable, bool] = Lru(1 << 20)
         self._on_failure = on_failure

@@ -70,7 +70,7 @@ class Pool:
         key = _key(scope, format, history, length)
         for seat in self._seats.get(key) or ():
             pairs = zip(seat.history, history, strict=False)
-            if all(one == other or _gist(format, one) == _gist(format, other) for one, other in pairs):
+            if all(one is other or one == other or _gist(format, one) == _gist(format, other) for one, other in pairs):
                 with self._lock:
                     alike = self._seats.pop(key) or []
                     others = [each for each in alike if each is not seat]

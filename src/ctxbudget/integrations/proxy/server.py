@@ -5,6 +5,7 @@ client cannot take it for whole. Nothing that a client sent is logged.
 """
 
 import asyncio
+import gc
 import logging
 import signal
 import sys
@@ -30,11 +31,12 @@ from ctxbudget.integrations.proxy.upstream import Link, Upstream, end_to_end
 from ctxbudget.store import Scope
 
 THREADS = 128  # made as needed: a request that waits for the database holds one
-SWITCH_SECONDS = (
-    0.0002  # a request needs the interpreter dozens of times, and waits this long each time for a compaction
-)
+# A request needs the interpreter dozens of times, and during another's compaction waits this long each time.
+SWITCH_SECONDS = 0.0002
 SWEEP_SECONDS = 3600
 SHUTDOWN_SECONDS = 10
+
+_FORMAT = web.RequestKey("format", str)
 
 
 class Proxy:
@@ -62,6 +64,7 @@ class Proxy:
             await runner.cleanup()
 
         sys.setswitchinterval(SWITCH_SECONDS)
+        gc.freeze()  # or each full collection would walk the libraries too, while every request waits
         asyncio.run(serve())
 
     async def start(self, host: str, port: int) -> web.AppRunner:
@@ -69,6 +72,7 @@ class Proxy:
         app = web.Application(client_max_size=jsonio.MAX_BYTES, middlewares=[self._errors])
         app.add_routes(control.routes(self._upstream, self._gateway.pool, self._store, self._metrics))
         app.router.add_route("*", "/{path:.*}", self._relay)
+        app.on_response_prepare.append(self._count)
         app.cleanup_ctx.append(self._lifetime)
         silent = logging.Logger("ctxbudget.http", logging.CRITICAL)  # aiohttp quotes a request that it cannot parse
         runner = web.AppRunner(
@@ -121,19 +125,22 @@ class Proxy:
             return json_response(500, error_body("the proxy failed", "proxy_failed", "api_error"))
 
     async def _relay(self, request: web.Request) -> web.StreamResponse:
-        call = Call.of(request.method, self._upstream.base + self._upstream.path(request), request.headers)
+        call = Call.of(request.method, self._upstream.path(request), request.headers)
+        request[_FORMAT] = call.format.name if call else "other"
         with self._metrics.in_flight.track_inprogress():
             try:
-                response = await (self._exchange(request, call) if call else self._pass(request))
+                return await (self._exchange(request, call) if call else self._pass(request))
             except (CannotFit, LimitError) as error:
-                response = json_response(*refusal(error))
+                return json_response(*refusal(error))
             except (aiohttp.ClientError, TimeoutError) as error:
                 # The error's own message has the URL in it, and with it perhaps a key.
                 log.warning(message := f"the upstream did not answer ({type(error).__name__})")
                 status = 504 if isinstance(error, TimeoutError) else 502
-                response = json_response(status, error_body(message, "upstream_failed", "api_error"))
-        self._metrics.requests.labels(call.format.name if call else "other", response.status).inc()
-        return response
+                return json_response(status, error_body(message, "upstream_failed", "api_error"))
+
+    async def _count(self, request: web.Request, response: web.StreamResponse) -> None:
+        if _FORMAT in request:
+            self._metrics.requests.labels(request[_FORMAT], response.status).inc()
 
     async def _exchange(self, request: web.Request, call: Call) -> web.StreamResponse:
         content, account = await _content(request), self._upstream.account(request)
@@ -141,20 +148,19 @@ class Proxy:
         exchange = Exchange(self._gateway, link, call, scope, account, self._upstream.provider)
         await exchange.start(content)
         try:
-            upstream = exchange.answer.response
-            headers = end_to_end(forwarded(upstream.headers.items(), rewritten=True))
+            status, fields = exchange.answer.status, exchange.answer.response.headers.items()
+            headers = end_to_end(forwarded(fields, rewritten=True))
             headers.update(exchange.headers())
-            if not exchange.ended:
-                return await _stream(
-                    request, web.StreamResponse(status=upstream.status, headers=headers), exchange.read
-                )
-            response = web.Response(status=upstream.status, headers=headers, body=await exchange.read())
-            return await _stream(request, response, exchange.read)
+            if exchange.ended:
+                whole = web.Response(status=status, headers=headers, body=await exchange.read())
+                return await _stream(request, whole, exchange.read)
+            return await _stream(request, web.StreamResponse(status=status, headers=headers), exchange.read)
         finally:
-            try:
-                await exchange.close()
-            finally:
-                self._metrics.count(exchange)
+            await asyncio.shield(self._close(exchange))  # many clients hang up as soon as they have their answer
+
+    async def _close(self, exchange: Exchange[Any]) -> None:
+        await exchange.close()
+        self._metrics.count(exchange)
 
     async def _pass(self, request: web.Request) -> web.StreamResponse:
         if request.headers.get("upgrade", "").lower() == "websocket":

@@ -45,8 +45,8 @@ class Upstream:
             raise ConfigError("the upstream must be an http:// or https:// URL")
         if url.user or url.password or url.query_string or url.fragment:
             raise ConfigError("the upstream's URL must hold no credential and no query: clients send their own")
-        self.base, self.provider = str(url).rstrip("/"), provider_at(str(url))
-        version = re.search(r"/v\d\w*$", url.path.rstrip("/"))
+        self._origin, self._root, self.provider = str(url.origin()), url.raw_path.rstrip("/"), provider_at(str(url))
+        version = re.search(r"/v\d\w*$", self._root)
         self._version = version[0] if version else ""
         self._timeout = aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=timeout)
 
@@ -63,18 +63,18 @@ class Upstream:
         await self._session.close()
 
     def path(self, request: web.Request) -> str:
-        """The request's path under the base. A version that ends the one and starts the other is written once."""
+        """The request's path under the upstream's. A version that ends one and starts the other is written once."""
         path = request.rel_url.raw_path
-        return path.removeprefix(self._version) if path.startswith(self._version + "/") else path
+        return f"{self._root}/{path.removeprefix(self._version + '/').removeprefix('/')}"
 
     def account(self, request: web.Request) -> str:
-        return digest(self.base, credentials(request.headers.items(), request.rel_url.raw_query_string))
+        return digest(self._origin + self._root, credentials(request.headers.items(), request.rel_url.raw_query_string))
 
     async def send(
         self, request: web.Request, path: str, headers: CIMultiDict[str], data: Any, *, decompress: bool
     ) -> aiohttp.ClientResponse:
         query = request.rel_url.raw_query_string
-        url = URL(f"{self.base}/{path.removeprefix('/')}{'?' if query else ''}{query}", encoded=True)
+        url = URL(f"{self._origin}{path}{'?' if query else ''}{query}", encoded=True)
         return await self._session.request(
             request.method, url, headers=headers, data=data, allow_redirects=False, auto_decompress=decompress
         )

@@ -1,0 +1,48 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ctxbudget import InputError, jsonio
+from ctxbudget.integrations import bodies
+from ctxbudget.integrations.bodies import Bodies
+
+MESSAGES = st.sampled_from([{"content": "word " * 9}, {"content": '"},{]'}, {"content": ["客户"]}, {}, 1, 11, "\ud83d"])
+EDITS = st.tuples(st.integers(0, 7), st.lists(MESSAGES, max_size=9), st.sampled_from([None, None, None, 1]))
+
+
+@given(st.lists(EDITS, max_size=12))
+def test_whatever_came_before_a_body_is_parsed_as_if_it_were_the_first(edits):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bodies, "STEP", 16)
+        patch.setattr(bodies, "SAMPLE", 2)
+        parser, history = Bodies(1 << 20), []
+        for dropped, added, indent in edits:
+            history = history[: max(len(history) - dropped, 0)] + added
+            request = {"model": "m", "messages": history, "tools": [{}]}
+            assert parser.parse(json.dumps(request, indent=indent).encode(), "messages", "t") == request
+
+
+def test_earlier_messages_are_reused_within_a_tenant_only():
+    parser, history = Bodies(1 << 20), [{"content": f"{number} " * 2000} for number in range(20)]
+    first, second, other = (
+        parser.parse(jsonio.dumps({"input": history[:length]}), "input", tenant)["input"]
+        for length, tenant in ((15, "a"), (18, "a"), (20, "b"))
+    )
+    assert second[10] is first[10]
+    assert other[0] is not second[0]
+
+
+@pytest.mark.parametrize("body", [b'{"input": "%s"}', b'["%s"]', b'{"input": [1], "x": "%s", "input": [NaN, 2]}'])
+def test_a_body_of_another_shape_is_parsed_too(body):
+    body %= b"x" * 20_000
+    assert repr(Bodies(1 << 20).parse(body, "input", "t")) == repr(json.loads(body))
+
+
+@pytest.mark.parametrize("ending", [b"]}", b"2]", b'"\xff"]}'])
+def test_a_body_that_breaks_after_a_known_start_is_an_error(ending):
+    parser, start = Bodies(1 << 20), b'{"input": ["%s",' % (b"x" * 20_000)
+    parser.parse(start + b"1,2,3,4]}", "input", "t")
+    with pytest.raises(InputError):
+        parser.parse(start + ending, "input", "t")

@@ -1,0 +1,76 @@
+"""Opt-in: a real llama.cpp server, driven past its context size through the proxy.
+
+Set CTXBUDGET_LLAMA_SERVER to the `llama-server` program and CTXBUDGET_LLAMA_MODEL to a small chat model in GGUF.
+"""
+
+import os
+import random
+import socket
+import subprocess
+import time
+
+import httpx2
+import pytest
+
+from tests.integrations.doors import PATHS, client_at, proxied
+from tests.support.agent import tool_result
+from tests.support.provider_prompt import CHAT, CLAUDE, HISTORY, RESPONSES
+
+CONTEXT, TURNS = 2048, 16
+
+
+@pytest.fixture(scope="module")
+def llama():
+    program, model = (os.environ.get(f"CTXBUDGET_LLAMA_{name}") for name in ("SERVER", "MODEL"))
+    if not (program and model):
+        pytest.skip("CTXBUDGET_LLAMA_SERVER and CTXBUDGET_LLAMA_MODEL are not set")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command = [
+        program,
+        "-m",
+        model,
+        *f"--host 127.0.0.1 --port {port} -c {CONTEXT} -np 1 -t 1 --jinja --offline".split(),
+    ]
+    url, environment = f"http://127.0.0.1:{port}", os.environ | {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as server, client_at(url) as client:
+        try:
+            while not healthy(client):
+                assert server.poll() is None
+                time.sleep(0.2)
+            yield url
+        finally:
+            server.terminate()
+
+
+def healthy(client):
+    try:
+        return client.get("/health").is_success
+    except httpx2.TransportError:
+        return False
+
+
+@pytest.mark.parametrize("format", [CHAT, RESPONSES, CLAUDE])
+def test_a_run_goes_on_past_a_context_size_that_nobody_told_the_proxy(llama, format):
+    rng, history, said = random.Random(0), [], []
+    limit = "max_output_tokens" if format == RESPONSES else "max_tokens"
+    with proxied(llama, timeout=600) as client:
+        for turn in range(TURNS):
+            history.append({"role": "user", "content": f"Show me file {turn}."})
+            history.append({"role": "assistant", "content": tool_result("read_file", rng, 220)})
+            history.append({"role": "user", "content": "Is it fine?"})
+            request = {"model": "local", limit: 4, "temperature": 0, "stream": turn % 2 == 1, HISTORY[format]: history}
+            if format == RESPONSES:  # this server wants every item spelled out
+                request["input"] = [{"type": "message", **message} for message in history]
+            response = client.post(PATHS[format], json=request, timeout=600).raise_for_status()
+            said.append(
+                {
+                    name: response.headers.get(f"x-ctxbudget-{name}")
+                    for name in ("tokens-given", "tokens", "window", "action")
+                }
+            )
+            print(format, turn, said[-1])
+            history.append({"role": "assistant", "content": "It is fine."})
+    assert (said[0]["window"], said[-1]["window"]) == (None, str(CONTEXT))
+    assert sum("retried" in each["action"] for each in said) == 1
+    assert int(said[-1]["tokens-given"]) > 1.5 * CONTEXT > 1.5 * int(said[-1]["tokens"])
