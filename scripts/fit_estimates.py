@@ -18,9 +18,7 @@ import zstandard
 from scipy import sparse
 from scipy.sparse.linalg import lsqr
 
-from ctxbudget.counting import counter
-from ctxbudget.profiles import estimates
-from ctxbudget.profiles.table import DATA
+from ctxbudget.counting import counter, estimates
 
 ORACLES = {"claude_v3_estimate": "claude_v3", "claude_v4_7_estimate": "claude_v4_7"}
 CHARACTERS = 700_000  # taken from each kind
@@ -102,13 +100,15 @@ def main() -> None:
     kinds = documents(args.data, args.corpus)
     training = [piece for texts in kinds.values() for text in texts[len(texts) // 5 :] for piece in pieces(text)]
     for name, oracle in ORACLES.items():
-        (DATA / f"{name}.json").write_text(json.dumps(fit(training, oracle), separators=(",", ":")) + "\n")
+        (Path(estimates.__file__).parent / f"vocabularies/{name}.json").write_text(
+            json.dumps(fit(training, oracle), separators=(",", ":")) + "\n"
+        )
         print(f"{name}: median and 90th-percentile error in percent, then o200k_base's")
         for kind, texts in kinds.items():
             held_out = texts[: len(texts) // 5]
             truth = np.array([max(counter(oracle)(text), 1) for text in held_out])
             print(f"  {kind:16}{len(held_out):5}", end="")
-            for count in (estimates.counter_for(name), counter("o200k_base")):
+            for count in (counter(name), counter("o200k_base")):
                 errors = 100 * abs(np.array([count(text) for text in held_out]) - truth) / truth
                 print(f"{np.median(errors):9.1f}{np.percentile(errors, 90):6.1f}", end="")
             print()

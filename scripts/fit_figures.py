@@ -48,7 +48,7 @@ def count(row: dict[str, Any], route: Route, reasoning: dict[int, int], figures:
     wire = FORMATS[row["format"]]
     messages = wire.messages(row["request"])
     lead = wire.lead(messages)
-    template = template_for(replace(route.profile, figures=figures), Framing(), route.tokenizer, route.count)
+    template = template_for(replace(route.profile, figures=figures), Framing(), route.count)
     tally = Tally(
         dataclasses.replace(route, template=template), wire.header(row["request"], messages[:lead]), reasoning
     )

@@ -8,7 +8,7 @@ from typing import Any, cast
 from ctxbudget.compaction.clamp import as_text, clamp_result, how_to_get
 from ctxbudget.compaction.edits import RECALL_TOOL, reference
 from ctxbudget.config import ConfigSource, load_config
-from ctxbudget.counting import DEFAULT_TOKENIZER
+from ctxbudget.counting import DEFAULT_TOKENIZER, counter
 from ctxbudget.engine import tools
 from ctxbudget.engine.core import Engine, no_window
 from ctxbudget.engine.decide import Turn
@@ -22,7 +22,6 @@ from ctxbudget.errors import ConfigError, InputError
 from ctxbudget.formats import get_format
 from ctxbudget.jsonio import Json
 from ctxbudget.meter import Bill, Calibration, Measurement
-from ctxbudget.profiles import counter_for
 from ctxbudget.store import Scope, Store, open_store
 
 DEFAULT_PAGE = 8000  # tokens that `recall` returns while the window is unknown
@@ -212,7 +211,7 @@ def measure(
 def clamp(result: Any, max_tokens: int, tokenizer: str | os.PathLike[str] = DEFAULT_TOKENIZER) -> Any:
     """A tool result, text or JSON value, within `max_tokens`; the same object if it already is."""
     _require_positive("max_tokens", max_tokens)
-    return clamp_result(result, max_tokens, counter_for(os.fspath(tokenizer)))
+    return clamp_result(result, max_tokens, counter(tokenizer))
 
 
 def _require_positive(name: str, value: Any) -> None:

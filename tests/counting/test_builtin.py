@@ -46,7 +46,7 @@ def openai_encoding(name):
     """tiktoken's own definition, with our vocabulary once that has proved to be the file that tiktoken pins."""
 
     def load(url, expected_hash):
-        ranks = builtin._ranks(name)
+        ranks = builtin.ranks_of(name)
         rank_file = b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks.items())
         assert hashlib.sha256(rank_file).hexdigest() == expected_hash
         return ranks
@@ -57,7 +57,7 @@ def openai_encoding(name):
 
 @functools.cache
 def unsplit(name):
-    return tiktoken.Encoding(name, pat_str="(?s).+", mergeable_ranks=builtin._ranks(name), special_tokens={})
+    return tiktoken.Encoding(name, pat_str="(?s).+", mergeable_ranks=builtin.ranks_of(name), special_tokens={})
 
 
 def reference(name, text):

@@ -1,7 +1,6 @@
 import pytest
 
 from ctxbudget.store import open_store
-from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
 
 
 def locate(request, tmp_path):

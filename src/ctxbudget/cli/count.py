@@ -19,13 +19,19 @@ def count(
     config: shared.ConfigFile = None,
 ) -> None:
     """Count the tokens in texts."""
-    from ctxbudget.logs import STDIN, read_text
+    from ctxbudget.counting import counter
+    from ctxbudget.logs import STDIN, label, read_text
     from ctxbudget.meter import Route
-    from ctxbudget.profiles import counter_for
 
     settings = shared.settings(config)
-    tokens_in = counter_for(tokenizer) if tokenizer else Route.resolve(settings, provider, model or "", "").count
-    counts = [(tokens_in(read_text(file)), file) for file in files or [STDIN]]
+    tokens_in = counter(tokenizer) if tokenizer else Route.resolve(settings, provider, model or "", "").count
+    counts = []
+    for file in files or [STDIN]:
+        text = read_text(file)
+        counts.append((tokens_in(text), file))
+        if "\r\n" in text:
+            with_newlines = tokens_in(text.replace("\r\n", "\n"))
+            shared.say(f"{label(file)}: its CRLF line endings are counted; with LF it is {with_newlines:,} tokens")
     if len(counts) == 1:
         print(counts[0][0])
         return

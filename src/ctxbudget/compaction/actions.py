@@ -122,7 +122,7 @@ def _outcome(result: Part, scan: int, *, failed: bool, of_file: bool) -> tuple[s
     if len(text) <= SHORT:
         return media, [Detail(one_line(text, SHORT), "", 1.0 if of_file else 8.0, "outcome"), *found]
     last = Detail("… " + one_line(text[-400:].rpartition("\n")[2], 100), "", 1.5, "outcome")
-    return media, found if of_file else [last, *found]
+    return media, scaled(found, 2.5) if of_file else [last, *found]
 
 
 def _merged(older: list[Detail], newer: list[Detail], *, same_file: bool) -> list[Detail]:

@@ -16,7 +16,6 @@ from ctxbudget.compaction.words import TAGS, keep_questions, keep_words, write_w
 from ctxbudget.counting import Counter
 from ctxbudget.formats.view import Item, Part
 
-MAX_RECORD = 24_000  # tokens; more than this is not read with care, however large the window
 NUMBERED = 3000  # room from which the record says which of the user's messages each step followed
 LEAST = 100  # tokens below which a checkpoint is only its tags and the facts
 
@@ -39,7 +38,7 @@ class Setting:
     retained: Sequence[Item]
 
 
-def write_checkpoint(notes: Notes, setting: Setting, room: int, count: Counter, record_room: int = MAX_RECORD) -> str:
+def write_checkpoint(notes: Notes, setting: Setting, room: int, count: Counter, record_room: int) -> str:
     """The checkpoint, within `room` tokens beside its facts."""
     facts = [fact_line(key, text) for key, text in setting.facts.items() if text is not None]
     opening = f'{CHECKPOINT} ref="{setting.ref}">'
@@ -49,7 +48,7 @@ def write_checkpoint(notes: Notes, setting: Setting, room: int, count: Counter, 
         if setting.can_recall:
             intro += " Call recall with this ref to read or search it whole."
         frame = count(f"{opening}\n{intro}\n</cb:checkpoint>")
-        body = _sections(notes, setting, left - frame, count, min(record_room, MAX_RECORD))
+        body = _sections(notes, setting, left - frame, count, record_room)
         # Sections are counted apart, and a tokenizer need not add up.
         over = frame + sum(map(count, body)) + len(body) - room
         if over <= 0:

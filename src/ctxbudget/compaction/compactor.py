@@ -5,12 +5,13 @@ It does no I/O. When it needs a summary it says so and stops, and is run again w
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from ctxbudget.compaction import markup, summary
-from ctxbudget.compaction.checkpoint import MAX_RECORD, Setting, write_checkpoint
+from ctxbudget.compaction.checkpoint import Setting, write_checkpoint
 from ctxbudget.compaction.edits import BULKY, PRUNED, Draft, reference
-from ctxbudget.compaction.notes import Notes, take_notes, transcript
+from ctxbudget.compaction.notes import Notes, take_notes, transcript, values_room
 from ctxbudget.compaction.plan import Fold, Layout
 from ctxbudget.compaction.policy import Targets, select
 from ctxbudget.compaction.sizing import fair_share
@@ -71,6 +72,10 @@ class _Compaction:
         self.newest_size = sum(self.sizes[at] for at in range(self.newest, len(self.items)) if at not in layout.ours)
         self.least_newest = self.newest_size - self.results + self.least_results
 
+    @cached_property
+    def values_room(self) -> int:
+        return values_room(self.items)
+
     def run(self) -> Draft | SummaryWanted:
         targets = self.targets
         if self.fixed + self.facts + self.least_newest > targets.window:
@@ -110,11 +115,11 @@ class _Compaction:
         size = sum(bulky.values())
         spare = targets.goal - (self.total - size + len(bulky) * PRUNED)
         # A checkpoint would keep this much of their values, so pruning must not keep less.
-        values_room = min(targets.checkpoint * 3 // 4, MAX_RECORD, size // 4)
-        if not bulky or spare < values_room:
+        room = min(targets.checkpoint * 3 // 4, self.values_room, size // 4)
+        if not bulky or spare < room:
             return None
         draft = self._copy()
-        draft.prune(list(bulky), values_room)
+        draft.prune(list(bulky), room)
         return draft if draft.layout.tally.reading().total <= targets.goal else None
 
     def _folded(self) -> Draft | SummaryWanted | None:
@@ -176,7 +181,8 @@ class _Compaction:
         setting = Setting(ref, draft.can_recall, self.job.facts, where, retained)
         # The record must not outgrow what it stands for, or a compaction of a short history would gain nothing.
         actions = sum(self.sizes[at] for at in range(self.first, cut) if self.items[at].role != "user")
-        text = write_checkpoint(notes, setting, room, self.count, actions * 2 // 3 + resumed * self.sizes[self.first])
+        record_room = min(actions * 2 // 3 + resumed * self.sizes[self.first], self.values_room)
+        text = write_checkpoint(notes, setting, room, self.count, record_room)
         draft.checkpoints.append((ref, text, notes))
         return text
 

@@ -20,6 +20,8 @@ MAX_ASKED = 6000
 MAX_ACTIONS = 2000
 MAX_DETAILS = 30_000
 MAX_WORDS = 2000
+LEAST_VALUES, PER_REUSE, MOST_VALUES = 4000, 1000, 24_000  # tokens; more is not read with care, whatever the window
+REUSE_SCAN = 8000
 VISIBLE = 200_000  # characters of the history that stays which are searched for names not to repeat
 
 
@@ -88,6 +90,28 @@ def take_notes(items: Sequence[Item], stored: Callable[[str], Notes | None], fac
 def visible_names(items: Sequence[Item]) -> set[str]:
     text = "\n".join(part.text for item in items for part in item.parts if part.kind != "reasoning")
     return set(names(text[-VISIBLE:]))
+
+
+def values_room(items: Sequence[Item]) -> int:
+    """How many tokens of values from old results are worth sending on every turn.
+
+    That depends on the agent: one that spells names from results in its calls will want more of them, and one that only
+    answers from its results will not.
+    """
+    shown: set[str] = set()
+    own: set[str] = set()
+    reused = 0
+    for item in items:
+        for part in item.parts:
+            if part.kind == "call":
+                new = names(part.text[:REUSE_SCAN]).keys() - own
+                reused += len(new & shown)
+                own |= new
+            elif part.kind == "result" or (part.kind == "text" and part.text.startswith(markup.CHECKPOINT)):
+                shown.update(names(part.text[:REUSE_SCAN]))
+        if LEAST_VALUES + PER_REUSE * reused >= MOST_VALUES:
+            return MOST_VALUES
+    return LEAST_VALUES + PER_REUSE * reused
 
 
 def _holds_news(part: Part, facts: Facts) -> bool:

@@ -189,11 +189,11 @@ def text_details(text: str, scan: int) -> list[Detail]:
 
 
 def shape(name: str) -> float:
-    """How a name's form bears on its being needed: paths are, shouted and hyphenated words mostly are not."""
+    """How a name's form bears on its being needed: files are, shouted and hyphenated words mostly are not."""
     if name.isalpha():
         return 0.5 if name.isupper() else 1.0
     if "/" in name:
-        return 2.0
+        return 2.0 if "." in name[-5:] else 0.7
     if name[0].isdigit():
         return 0.3 if len(name) < 7 else 0.7
     return 0.3 if "-" in name and name.replace("-", "").isalpha() else 1.0

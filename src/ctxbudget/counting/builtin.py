@@ -73,7 +73,7 @@ def load(name: str) -> Callable[[str], int]:
     # The core of tiktoken.Encoding, which offers the buffer only through numpy.
     from tiktoken._tiktoken import CoreBPE  # type: ignore[import-not-found]
 
-    ranks = _ranks(name)
+    ranks = ranks_of(name)
     # The buffer's route searches for special tokens, and with none it would find one at every position.
     # One that is not allowed is ordinary text.
     core = CoreBPE(ranks, {"\U0010ffff": len(ranks)}, PATTERNS[name])
@@ -96,11 +96,15 @@ def without_surrogates(text: str) -> str:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _ranks(name: str) -> dict[bytes, int]:
+def read(file: str) -> bytes:
     from pathlib import Path
 
+    return (Path(__file__).parent / "vocabularies" / file).read_bytes()
+
+
+def ranks_of(name: str) -> dict[bytes, int]:
     import zstandard
 
-    packed = zstandard.decompress((Path(__file__).parent / "vocabularies" / f"{name}.tokens.zst").read_bytes())
+    packed = zstandard.decompress(read(f"{name}.tokens.zst"))
     tokens = [bytes([byte]) for byte in packed[:256]] + packed[256:].split(b"\xff")
     return dict(zip(tokens, range(len(tokens)), strict=True))

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ctxbudget.counting import builtin, optional
+from ctxbudget.counting import builtin, estimates, optional
 from ctxbudget.errors import ConfigError, InputError
 from ctxbudget.lru import Lru
 
@@ -27,6 +27,7 @@ CACHE_BYTES = 32 * 1024 * 1024
 _LOADERS: dict[str, Callable[[], Counter]] = {
     **{name: partial(builtin.load, name) for name in builtin.PATTERNS},
     **{name: partial(optional.load_ctok, name) for name in optional.CTOK_VERSIONS},
+    **estimates.LOADERS,
 }
 
 

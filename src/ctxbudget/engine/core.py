@@ -203,7 +203,7 @@ class Engine:
         sent = request if arranged is messages else {**request, format.history_key: arranged}
         if window and window.shared:
             total = turn.scale.total(tally.reading().total) if turn.scale else after.total
-            report.output_limit = window.output_room(format.output_limit(request), total, exact=tally.route.exact)
+            report.output_limit = window.output_room(format.output_limit(request), total)
             if report.output_limit:
                 sent = format.with_output_limit(sent, report.output_limit)
         self._leave(_Fitted(request, sent, arranged[:], format, tally.reading(), report))
@@ -263,7 +263,7 @@ class Engine:
                 format, reading, report = last.format, last.reading, last.report
                 predicted = report.after
             else:
-                history, _ = self.reader.read(sent, via)
+                history, _ = self.reader.read_sent(sent, via)
                 format, reading, predicted = (
                     history.format,
                     history.tally.reading(),

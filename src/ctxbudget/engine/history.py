@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from ctxbudget import jsonio
-from ctxbudget.compaction.markup import is_request
 from ctxbudget.compaction.plan import Layout, Plan
 from ctxbudget.engine.snapshot import common_prefix, copy_json, snapshot
 from ctxbudget.errors import InputError, LimitError
@@ -109,11 +108,11 @@ class History:
         return arrived
 
     def _follow_layout(self, same: int) -> None:
-        plan, items = self.layout.plan, self.tally.items
+        plan = self.layout.plan
         if same < plan.length:
             self.use(Plan())
-        elif plan.notices and same < len(items) and items[same].role == "user" and not is_request(items[same]):
-            self.use(plan)  # the caller has taken our notice into its own history
+        elif same < plan.length + len(plan.notices):
+            self.use(plan)  # the caller may have taken our last notices into its own history, or dropped them again
         else:
             self.layout.catch_up(same)
 

@@ -58,6 +58,12 @@ class Reader:
                 pass
         return self._follow(detect_format(request, self._provider or via.provider), request, via)
 
+    def read_sent(self, sent: Json, via: Via) -> tuple[History, list[Any]]:
+        """A request that has been sent is billed even if it was not in the conversation's own format."""
+        if self._format and isinstance(sent, dict) and self._format.history_key not in sent and not via.format:
+            via = via._replace(format=detect_format(sent, self._provider).name)
+        return self.read(sent, via)
+
     def _follow(self, format: Format, request: Json, via: Via) -> tuple[History, list[Any]]:
         messages = format.messages(request)
         lead = format.lead(messages)

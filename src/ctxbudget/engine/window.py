@@ -10,7 +10,8 @@ from ctxbudget.engine.state import StatedLimit
 from ctxbudget.meter import Route
 from ctxbudget.profiles import window_of
 
-MARGIN = 50  # an approximate count is trusted to one part in this many when output is fitted beside it
+# Output is fitted beside a count that may be a little low: by this many tokens, and one in this many of them.
+MARGIN = (128, 100)
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +22,12 @@ class Window:
     shared: int | None  # what input and reserved output must fit together, where they must
     default_output: int | None
 
-    def output_room(self, asked: int | None, total: int, *, exact: bool) -> int | None:
+    def output_room(self, asked: int | None, total: int) -> int | None:
         """The output limit to send instead of the one that was asked for, if that would not fit."""
         reserved = asked or self.default_output
         if self.shared is None or reserved is None:
             return None
-        left = self.shared - total - (0 if exact else min(total // MARGIN, (self.shared - total) // 2))
+        left = self.shared - total - min(MARGIN[0] + total // MARGIN[1], (self.shared - total) // 2)
         return max(left, 1) if reserved > left else None
 
 

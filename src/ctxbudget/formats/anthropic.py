@@ -34,6 +34,7 @@ _THINKING = ("thinking", "redacted_thinking")
 _SETTINGS = ("context_management", "speed")
 _NOT_IN_SUMMARY = ("stop_sequences", "output_format", "compaction", "resumption", "fallback_credit_token")
 _MAX_MARKERS = 4
+_MAX_UNSTREAMED = 8192  # above this output limit the SDK may refuse a request that is not streamed
 
 
 class Anthropic(Format):
@@ -124,6 +125,8 @@ class Anthropic(Format):
             summary["output_config"] = config
         if summary["messages"] is messages and not forced:
             summary["messages"] = _marked(request, messages)
+        if max_tokens > _MAX_UNSTREAMED:
+            summary["stream"] = True
         return self.with_output_limit(summary, max_tokens)
 
     def blank_request(self, model: str) -> Json:

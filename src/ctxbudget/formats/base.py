@@ -75,7 +75,8 @@ class Format(ABC):
     def summary_request(self, request: Json, messages: list[Any], max_tokens: int, model: str | None) -> Json:
         """A request for plain text about `messages`, for `model` if given, that shares `request`'s cached prefix.
 
-        It keeps system prompt and tools, and drops streaming, response format, stop sequences and forced tool choice.
+        It keeps system prompt and tools, drops response format, stop sequences and forced tool choice, and is streamed
+        only where the provider's SDK demands that.
         """
 
     def blank_request(self, model: str) -> Json:

@@ -25,7 +25,7 @@ from ctxbudget.formats.fields import (
     with_text,
     without,
 )
-from ctxbudget.formats.view import Header, Item, Media, Part, Reply, Role
+from ctxbudget.formats.view import NEWEST, Header, Item, Media, Part, Reply, Role
 from ctxbudget.jsonio import Json
 
 _SETTINGS = ("parallel_tool_calls", "prompt", "truncation", "context_management")
@@ -65,6 +65,7 @@ class OpenAIResponses(Format):
             effort=string(reasoning, "effort"),
             settings=settings,
             partial=any(request.get(key) for key in _SERVER_HISTORY),
+            continues=string(request, "previous_response_id") or (NEWEST if request.get("conversation") else ""),
         )
 
     def item(self, message: Json) -> Item:

@@ -14,6 +14,8 @@ from msgspec import Struct
 Role = Literal["system", "user", "assistant", "tool"]
 Kind = Literal["text", "call", "result", "reasoning", "image", "file", "audio", "document", "compaction", "other"]
 
+NEWEST = "*"  # in a conversation that the server keeps, a request follows whichever reply came last
+
 
 class Media(Struct, frozen=True):
     """An image, file or recording as the request carries it. Nothing is decoded until it is priced."""
@@ -88,6 +90,7 @@ class Header(Struct, frozen=True):
     effort: str = ""
     settings: Mapping[str, Any] = {}  # any other fields that alter the prompt, under their wire names
     partial: bool = False  # earlier history lives on the server
+    continues: str = ""  # the id of the reply that the server's history ends with, or NEWEST
     demands_thinking: bool = False  # a pending tool turn is refused without its thinking
 
 

@@ -6,7 +6,7 @@ approximates the model's, that change is scaled by a ratio learned from earlier 
 
 from typing import NamedTuple
 
-from ctxbudget.formats.view import Reply
+from ctxbudget.formats.view import NEWEST, Reply
 from ctxbudget.meter.measurement import Measurement
 from ctxbudget.meter.route import Route
 from ctxbudget.meter.tally import Reading, Tally
@@ -59,7 +59,7 @@ class Calibration:
         then = self._then
         if then is not None and not _same_route(then.route, sent.route):
             then, self._seen_local, self._seen_reported = None, 0.0, 0.0
-        if sent.route.exact or sent.frame.partial:
+        if sent.route.exact or sent.header.partial or (then and then.header.partial):
             return
         if then is not None and then.frame == sent.frame:
             local, billed = sent.total - then.total, reported - self._reply.context
@@ -80,6 +80,12 @@ class Calibration:
         if then.frame is not now.frame and then.frame != now.frame:
             return Scale(ratio)
         reported = self._reply.context
+        if now.header.continues in (self._reply.id or NEWEST, NEWEST):
+            # The server holds the anchored request and its reply, and sends neither back for us to count.
+            held = reported - ratio * then.fixed + (self._reply.usage.output if self._reply.usage else 0)
+            return Scale(ratio, max(held, 0), True)
+        if (now.header.partial, now.header.continues) != (then.header.partial, then.header.continues):
+            return Scale(ratio)
         offset = reported - ratio * then.total
         if ratio * now.total + offset < now.total * min(reported / max(then.total, 1), ratio) / 2:
             # The anchor was below its local count, by more than this much smaller request can give up.
@@ -93,13 +99,18 @@ class Calibration:
 
 
 def spread(now: Reading, scale: Scale) -> tuple[int, int, int, int]:
-    """A reading's four parts, made to add up to its calibrated total. What no message explains is fixed context."""
+    """A reading's four parts, made to add up to its calibrated total.
+
+    What no message explains is fixed context, unless the server holds a part of the conversation.
+    """
     total, ratio = scale.total(now.total), scale.ratio
     history = now.total - now.fixed
-    if history * ratio + now.fixed * ratio / 2 > total:
+    if history * ratio + now.fixed * ratio / 2 > max(total, 0):
         ratio = total / now.total
     retrieved, conversation = int(now.retrieved * ratio), int(now.conversation * ratio)
     results = int(now.tool_results * ratio)
+    if now.header.partial:
+        conversation = total - int(now.fixed * ratio) - retrieved - results
     return total - retrieved - conversation - results, retrieved, conversation, results
 
 

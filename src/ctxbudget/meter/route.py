@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ctxbudget.config import CompactionSettings, Config
-from ctxbudget.counting import DEFAULT_TOKENIZER
-from ctxbudget.profiles import counter_for, maker_of, profile_for, template_for
+from ctxbudget.counting import DEFAULT_TOKENIZER, counter
+from ctxbudget.profiles import maker_of, profile_for, template_for
 from ctxbudget.profiles.base import Framing, Profile, Template
 
 
@@ -28,7 +28,7 @@ class Route:
         profile = profile_for(model, provider, format)
         chosen = config.meter_for(provider, model)
         tokenizer = chosen.tokenizer or profile.tokenizer or DEFAULT_TOKENIZER
-        count = counter_for(tokenizer)
+        count = counter(tokenizer)
         framing = Framing(*(getattr(chosen, name) for name in Framing.__struct_fields__))
         return cls(
             provider=provider,
@@ -37,7 +37,7 @@ class Route:
             tokenizer=tokenizer,
             exact=profile.exact and tokenizer == profile.tokenizer,
             count=count,
-            template=template_for(profile, framing, tokenizer, count),
+            template=template_for(profile, framing, count),
             retrieval_tools=frozenset(config.budget.retrieval_tools),
             compaction=config.compaction_for(provider, model),
         )

@@ -14,6 +14,7 @@ from ctxbudget.meter.measurement import Measurement
 from ctxbudget.meter.route import Route
 from ctxbudget.profiles.base import ItemPrice
 
+ROUNDING = 64
 _MEDIA = frozenset({"image", "file", "audio"})
 _RETRIEVED = frozenset({"document", "file"})
 
@@ -22,7 +23,8 @@ class Reading(NamedTuple):
     """The local count of a request, with what calibration must know about it."""
 
     route: Route
-    frame: Header  # the header less its system prompt, which is the part that an anchor depends on
+    header: Header
+    frame: Header  # the part of the header that an anchor depends on
     fixed: int
     retrieved: int
     conversation: int
@@ -57,7 +59,7 @@ class Tally:
             for previous, item in zip((None, *header.system), header.system, strict=False)
         ]
         self.header, self._header_price = header, price
-        self._frame = replace(header, system=())
+        self._frame = replace(header, system=(), partial=False, continues="")
         self._system = [each.framing + sum(each.parts) for each in system]
         self._fixed = price.tokens + sum(self._system)
         self._last_system = header.system[-1] if header.system else None
@@ -94,7 +96,11 @@ class Tally:
             if kind == "reasoning":
                 if part.opaque:
                     opaque += 1
-                    tokens = self._reasoning_tokens.get(hash(part.opaque), tokens)
+                    if (reported := self._reasoning_tokens.get(hash(part.opaque))) is not None:
+                        # Some models round what they report down, and within that step the estimate knows better.
+                        tokens = (
+                            reported if reported % ROUNDING else min(max(tokens, reported), reported + ROUNDING - 1)
+                        )
                 thought += tokens
                 continue
             bare += tokens
@@ -163,7 +169,8 @@ class Tally:
         conversation = now[0] - base[0] + now[3] - self._sums[self._reasoning_start()][3]
         retrieved, results = now[1] - base[1], now[2] - base[2]
         total = fixed + retrieved + conversation + results
-        return Reading(self.route, self._frame, fixed, retrieved, conversation, results, total, now[6] == base[6])
+        text_only = now[6] == base[6]
+        return Reading(self.route, self.header, self._frame, fixed, retrieved, conversation, results, total, text_only)
 
     def measurement(self, parts: tuple[int, int, int, int], *, anchored: bool = False, lead: int = 0) -> Measurement:
         """`parts` are the reading's four, as calibrated. The last `lead` system items are messages of the request."""

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from ctxbudget.profiles.anthropic import Claude
 from ctxbudget.profiles.base import Framing, HeaderPrice, ItemPrice, Profile, Template
 from ctxbudget.profiles.deepseek import DeepSeek
-from ctxbudget.profiles.estimates import counter_for
 from ctxbudget.profiles.gemini import Gemini
 from ctxbudget.profiles.names import maker_of, provider_at
 from ctxbudget.profiles.openai import OpenAI
@@ -19,7 +18,6 @@ __all__ = [
     "ItemPrice",
     "Profile",
     "Template",
-    "counter_for",
     "maker_of",
     "price_of",
     "profile_for",
@@ -32,5 +30,5 @@ __all__ = [
 _TEMPLATES = {"plain": Plain, "openai": OpenAI, "anthropic": Claude, "deepseek": DeepSeek, "gemini": Gemini}
 
 
-def template_for(profile: Profile, framing: Framing, tokenizer: str, count: Callable[[str], int]) -> Template:
+def template_for(profile: Profile, framing: Framing, count: Callable[[str], int]) -> Template:
     return _TEMPLATES[profile.family](profile.figures, framing, count)

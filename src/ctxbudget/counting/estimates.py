@@ -6,16 +6,11 @@ no lookahead, so no length of run can overflow the regex engine.
 """
 
 import re
-import threading
 import unicodedata
 from collections.abc import Callable
 from functools import cache, partial
 
-import msgspec
-
-from ctxbudget import counting
 from ctxbudget.counting import builtin
-from ctxbudget.profiles.table import DATA
 
 CLAUDE = r" ?[\p{L}\p{M}]+| ?\p{N}{1,3}| ?[^\s\p{L}\p{M}\p{N}]+|\n+|[^\S\n]+"
 # Digits stand alone, letters never join punctuation, and line breaks and indents are tokens of their own.
@@ -23,15 +18,6 @@ GEMINI = r" ?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+|\n+| +|\t+|\s"
 
 _WORD = re.compile("([a-z]+)|([A-Z][a-z]*)|([A-Z]+)|([A-Za-z]+)|([0-9]+)|([!-~]+)")
 _WORD_KINDS = ("", "lower", "title", "upper", "mixed", "digits", "marks")
-_lock = threading.Lock()
-
-
-def counter_for(tokenizer: str) -> Callable[[str], int]:
-    """The counter of this name. An estimate joins the registry of tokenizers when it is first asked for."""
-    if tokenizer in _ESTIMATES:
-        with _lock:
-            _register(tokenizer)
-    return counting.counter(tokenizer)
 
 
 @cache
@@ -39,7 +25,7 @@ def splitter(pattern: str) -> tuple[Callable[[str], list[int]], Callable[[int], 
     """Text to tokens, and a token to its bytes."""
     from tiktoken import Encoding
 
-    encoding = Encoding("estimate", pat_str=pattern, mergeable_ranks=builtin._ranks("o200k_base"), special_tokens={})
+    encoding = Encoding("estimate", pat_str=pattern, mergeable_ranks=builtin.ranks_of("o200k_base"), special_tokens={})
     return encoding.encode_ordinary, encoding.decode_single_token_bytes
 
 
@@ -63,7 +49,9 @@ class _Weights(dict[int, float]):
     """What each token counts as, worked out when it is first met. The vocabulary bounds it."""
 
     def __init__(self, name: str, spelling: Callable[[int], bytes]) -> None:
-        table = msgspec.json.decode((DATA / f"{name}.json").read_bytes(), type=dict[str, dict[str, float]])
+        import json
+
+        table = json.loads(builtin.read(f"{name}.json"))
         self._shapes, self._tokens, self._spelling = table["shapes"], table["tokens"], spelling
 
     def __missing__(self, token: int) -> float:
@@ -83,13 +71,8 @@ def _gemini() -> Callable[[str], int]:
     return lambda text: len(encode(text))
 
 
-_ESTIMATES: dict[str, Callable[[], Callable[[str], int]]] = {
+LOADERS: dict[str, Callable[[], Callable[[str], int]]] = {
     "claude_v3_estimate": partial(_claude, "claude_v3_estimate"),
     "claude_v4_7_estimate": partial(_claude, "claude_v4_7_estimate"),
     "gemini_estimate": _gemini,
 }
-
-
-@cache
-def _register(name: str) -> None:
-    counting.register_tokenizer(name, _ESTIMATES[name]())

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ctxbudget import count
-from ctxbudget.profiles import counter_for
+from ctxbudget.counting import counter
 
 CHINESE = (
     "上下文窗口是模型一次能够读取的全部内容。每一轮对话都会把历史消息重新发送给服务器，因此费用会随着对话变长而迅速增加。"
@@ -27,23 +27,23 @@ ORACLE = {
 
 @pytest.mark.parametrize(("name", "kind"), ORACLE)
 def test_claude_estimates_hold_on_long_text(name, kind):
-    assert counter_for(f"{name}_estimate")(TEXTS[kind]) == pytest.approx(ORACLE[name, kind], rel=0.1)
+    assert counter(f"{name}_estimate")(TEXTS[kind]) == pytest.approx(ORACLE[name, kind], rel=0.1)
 
 
 @pytest.mark.parametrize("name", ["claude_v3", "claude_v4_7"])
 def test_claude_estimates_hold_on_long_code(name):
     pytest.importorskip("ctok")
     code = inspect.getsource(argparse)
-    assert counter_for(f"{name}_estimate")(code) == pytest.approx(count(code, name), rel=0.04)
+    assert counter(f"{name}_estimate")(code) == pytest.approx(count(code, name), rel=0.04)
 
 
 def test_gemini_counts_each_digit_and_keeps_line_breaks_apart():
-    assert counter_for("gemini_estimate")("1234567") == 7
-    assert counter_for("gemini_estimate")("end.\n\nNext") == 4
+    assert counter("gemini_estimate")("1234567") == 7
+    assert counter("gemini_estimate")("end.\n\nNext") == 4
 
 
 @pytest.mark.parametrize("name", ["claude_v3_estimate", "claude_v4_7_estimate", "gemini_estimate"])
 def test_an_estimate_takes_any_text(name):
-    estimate = counter_for(name)
+    estimate = counter(name)
     assert estimate("") == 0
     assert all(estimate(text) > 0 for text in ("\ud800", " ", "\x00", "<|endoftext|>", "🙂", " " * 1_000_001))
