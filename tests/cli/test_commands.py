@@ -50,6 +50,12 @@ def test_count_prints_one_number_or_a_line_for_each_file(run, tmp_path):
     assert run("count", "a", "b", "--tokenizer", "cl100k_base").out.split() == [tokens, "a", "0", "b", tokens, "total"]
 
 
+def test_count_keeps_windows_line_endings_and_says_so(run):
+    out, err = run("count", stdin=b"one\r\ntwo\r\n")
+    assert int(out) == ctxbudget.count("one\r\ntwo\r\n")
+    assert "with LF it is 4 tokens" in err
+
+
 def test_audit_json_has_the_documented_fields(run):
     found = json.loads(run("audit", "-", "--json", stdin=gzip.compress(json.dumps(pair(chat(1), 200)).encode())).out)
     (request,) = found["conversations"][0]["requests"]

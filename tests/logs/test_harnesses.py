@@ -186,6 +186,11 @@ class TestDsh:
         assert [path for path, skipped in find_files(str(tmp_path)) if not skipped] == [str(tmp_path / name)]
 
 
+@pytest.mark.parametrize("tokens", [12.0, "12"])
+def test_a_count_may_be_written_as_a_float_or_as_text(one, tokens):
+    assert usages(one(PiLog().user("a").reply("b", tokens))) == [Usage(12)]
+
+
 def test_a_line_of_the_wrong_shape_is_reported_and_the_rest_is_read(tmp_path):
     log = ClaudeLog().user("a").line("assistant", message="oops").reply("m1", "b", fresh=9)
     damage = Damage()

@@ -80,6 +80,11 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused_at_the_limit(tmp_pa
         tracemalloc.stop()
 
 
+def test_endless_damage_refuses_the_file(tmp_path):
+    with pytest.raises(InputError, match="more than 100,000 damaged lines"):
+        parsed(tmp_path, zstandard.compress(b"{}\n") + zstandard.compress(b"x\n" * 10**6) * 1000)
+
+
 @pytest.mark.parametrize("depth", [201, 100_000])
 def test_nesting_past_the_limit_refuses_the_file(tmp_path, depth):
     assert parsed(tmp_path, b"[" * 200 + b"]" * 200)[1] == ""

@@ -1,10 +1,16 @@
 """What requests cost, by billing class, at the prices of their time. An unknown price is None, never zero."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
+from math import isclose
+from operator import attrgetter
 from typing import Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ctxbudget.formats.view import Usage
 from ctxbudget.profiles import price_of
@@ -20,6 +26,10 @@ class Price(Struct, frozen=True):
     cache_read: float
     cache_write: float
     output: float
+
+    def of(self, usage: Usage) -> float:
+        cached = usage.cache_read * self.cache_read + usage.cache_write * self.cache_write
+        return usage.input * self.input + cached + usage.output * self.output
 
 
 class Charge(Struct, frozen=True):
@@ -50,25 +60,33 @@ class Charge(Struct, frozen=True):
         return read * price.cache_read + written * price.cache_write + (tokens - read - written) * price.input
 
 
-def charge(
-    usage: Usage, model: str, provider: str | None, time: float | None, key: int, price_as: str | None
-) -> Charge:
-    when = datetime.fromtimestamp(time, UTC) if time else None
-    other = price_of(usage, price_as, None) if price_as else None
-    return Charge(usage, model, _price(usage, model, provider, when), key, other)
+class Till:
+    """Prices a series of requests."""
+
+    def __init__(self, price_as: str | None) -> None:
+        self._price_as = price_as
+        self._last: dict[tuple[str, str | None], Price] = {}
+
+    def charge(self, usage: Usage, model: str, provider: str | None, time: float | None, key: int = 0) -> Charge:
+        when = datetime.fromtimestamp(time, UTC) if time else None
+        other = price_of(usage, self._price_as, None) if self._price_as else None
+        if (total := price_of(usage, model, provider, when=when)) is None:
+            return Charge(usage, model, None, key, other)
+        # Rates seldom change from one request to the next, and the total shows when they have.
+        price = self._last.get((model, provider))
+        if price is None or not isclose(total, price.of(usage)):
+            price = self._last[model, provider] = _rates(
+                usage, total, partial(price_of, model=model, provider=provider, when=when)
+            )
+        return Charge(usage, model, replace(price, total=total), key, other)
 
 
-def _price(usage: Usage, model: str, provider: str | None, when: datetime | None) -> Price | None:
-    if (total := price_of(usage, model, provider, when=when)) is None:
-        return None
-    # Rates depend on the size of the prompt, so each is read off a prompt of this size.
+def _rates(usage: Usage, total: float, cost: Callable[[Usage], float | None]) -> Price:
+    """Rates depend on the size of the prompt, so each is read off a prompt of this size."""
     size = max(usage.prompt, 1)
-    uncached = price_of(Usage(size), model, provider, when=when) or 0.0
-    read = (price_of(Usage(0, size), model, provider, when=when) or 0.0) / size
-    answered = price_of(Usage(size, output=size), model, provider, when=when) or 0.0
-    fresh, output = uncached / size, (answered - uncached) / size
-    rest = total - usage.input * fresh - usage.cache_read * read - usage.output * output
-    return Price(total, fresh, read, rest / usage.cache_write if usage.cache_write else fresh, output)
+    fresh, read, both = ((cost(each) or 0.0) / size for each in (Usage(size), Usage(0, size), Usage(size, output=size)))
+    price = Price(total, fresh, read, 0.0, both - fresh)
+    return replace(price, cache_write=(total - price.of(usage)) / usage.cache_write if usage.cache_write else fresh)
 
 
 def add(one: float | None, other: float | None) -> float | None:
@@ -103,19 +121,19 @@ class Spend:
     tokens: dict[str, int] = field(default_factory=lambda: dict.fromkeys(CLASSES, 0))
     dollars: dict[str, float] = field(default_factory=lambda: dict.fromkeys(CLASSES, 0.0))  # of those with a price
     cache_saved: float = 0.0  # against sending all input uncached
-    unpriced: dict[str, int] = field(default_factory=dict)  # requests, by model
+    unpriced: Counter[str] = field(default_factory=Counter)  # requests, by model
 
-    def add(self, charge: Charge) -> None:
-        usage, price = charge.usage, charge.price
-        self.requests += 1
+    def add(self, charges: list[Charge]) -> None:
+        self.requests += len(charges)
+        self.unpriced.update(charge.model for charge in charges if charge.price is None)
+        priced = [(charge.usage, charge.price) for charge in charges if charge.price]
         for name in CLASSES:
-            self.tokens[name] += getattr(usage, name)
-        if price is None:
-            self.unpriced[charge.model] = self.unpriced.get(charge.model, 0) + 1
-            return
-        for name in CLASSES:
-            self.dollars[name] += getattr(usage, name) * getattr(price, name)
-        self.cache_saved += usage.prompt * price.input + usage.output * price.output - price.total
+            get = attrgetter(name)
+            self.tokens[name] += sum(get(charge.usage) for charge in charges)
+            self.dollars[name] += sum(get(usage) * get(price) for usage, price in priced)
+        self.cache_saved += sum(
+            use.prompt * price.input + use.output * price.output - price.total for use, price in priced
+        )
 
     @property
     def input_tokens(self) -> int:

@@ -129,7 +129,7 @@ def _totals(totals: Totals) -> Json:
         "inherited_requests": totals.inherited,
         "billed": _billed(spend),
         "cache_saved_usd": None if spend.unpriced else spend.cache_saved,
-        "unpriced_requests": spend.unpriced,
+        "unpriced_requests": dict(spend.unpriced),
         "summaries": {"requests": totals.summaries.requests, "billed": _billed(totals.summaries)},
         "prediction_error": {"anchored": _errors(totals.anchored), "unanchored": _errors(totals.unanchored)},
         "failures": {"requests": failures.total(), "held": failures[True], "not_held": failures[False]},

@@ -26,7 +26,7 @@ _SHARES = {
     ),
     "conversation": (
         "Conversation and tool results are over their share",
-        "Compact sooner: lower compaction.threshold_ratio or set budget.enforce. `ctxbudget replay` shows the saving.",
+        "Compact sooner, or start afresh between tasks. `ctxbudget replay --window N` shows what that saves.",
     ),
 }
 _BREAKS = {

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import accumulate
+from operator import attrgetter
 from typing import NamedTuple
 
 from ctxbudget.audit.cost import Charge, Spend, Stake, add
@@ -45,7 +46,6 @@ class Totals:
     estimated: int = 0  # requests with no reported usage
     inferred: int = 0  # requests whose fixed context is inferred
     inherited: int = 0
-    output_tokens: int = 0
     components: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COMPONENTS, 0))
     peak: int = 0
     compactions: int = 0
@@ -60,24 +60,26 @@ class Totals:
         return sum(self.components.values())
 
     @property
+    def output_tokens(self) -> int:
+        return self.spend.tokens["output"] - self.summaries.tokens["output"]
+
+    @property
     def cost_usd(self) -> float | None:
         return self.spend.cost_usd
 
     def add(self, audited: Audited) -> "Totals":
         self.inherited += audited.inherited
         self.failures.update(failure.held for failure in audited.failures)
-        for summary in audited.summaries:
-            self.spend.add(summary)
-            self.summaries.add(summary)
-        for row in audited.requests:
-            self.requests += 1
+        rows = audited.requests
+        self.summaries.add(audited.summaries)
+        self.spend.add([*(row.charge for row in rows), *audited.summaries])
+        self.requests += len(rows)
+        for name in COMPONENTS:
+            self.components[name] += sum(map(attrgetter(name), rows))
+        for row in rows:
             self.inferred += row.fixed_inferred
-            self.output_tokens += row.charge.usage.output
             self.peak = max(self.peak, row.total)
             self.compactions += row.change == "compaction"
-            self.spend.add(row.charge)
-            for name in COMPONENTS:
-                self.components[name] += getattr(row, name)
             if (error := row.error) is None:
                 self.estimated += 1
             else:

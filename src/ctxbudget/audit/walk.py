@@ -6,7 +6,7 @@ unexplained, and stays that size, so that text which a harness slips in later is
 
 from hashlib import blake2b
 
-from ctxbudget.audit.cost import Charge, charge
+from ctxbudget.audit.cost import Charge, Till
 from ctxbudget.audit.options import Options
 from ctxbudget.audit.rows import Audited, Change, Failure, Result, Row
 from ctxbudget.compaction.policy import Policy
@@ -48,7 +48,7 @@ class _Walker:
     def __init__(self, audited: Audited, options: Options) -> None:
         self.audited, self.options = audited, options
         self.results = _Results(audited, options.show_content)
-        self.calibration = Calibration()
+        self.calibration, self.till = Calibration(), Till(options.price_as)
         self.setup: Setup | None = None
         self.policy: Policy | None = None
         self.tools: dict[str, int] = {}
@@ -152,7 +152,7 @@ class _Walker:
 
     def _charge(self, request: Request, usage: Usage, model: str, provider: str | None) -> Charge:
         digest = request.key and blake2b(request.key.encode(errors="replace"), digest_size=8).digest()
-        return charge(usage, model, provider, request.time, int.from_bytes(digest or b""), self.options.price_as)
+        return self.till.charge(usage, model, provider, request.time, int.from_bytes(digest or b""))
 
 
 class _Results:

@@ -12,9 +12,8 @@ from typing import Annotated
 
 import typer
 
-from ctxbudget.cli import audit, check, config, count, dsh, fit, forget, replay, serve
+from ctxbudget.cli import audit, check, config, count, dsh, fit, forget, replay, serve, shared
 from ctxbudget.errors import CtxBudgetError
-from ctxbudget.render.words import printable
 
 COMMANDS = (
     count.count,
@@ -80,5 +79,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fail(cause: object) -> int:
-    print(f"ctxbudget: {printable(cause)}", file=sys.stderr)
+    shared.say(cause)
     return 2

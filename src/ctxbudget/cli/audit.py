@@ -41,7 +41,6 @@ def audit(
     from ctxbudget.audit.rows import Audited
     from ctxbudget.audit.run import Each
     from ctxbudget.render.audit import show_audit
-    from ctxbudget.render.terminal import show_skipped
 
     piped = [as_json, html == "-", csv == "-"]
     if sum(piped) > 1:
@@ -67,6 +66,6 @@ def audit(
             from ctxbudget.render.page import page
 
             page_file.write(page(report))
-    show_skipped(report.skipped, every=every)
+    shared.say_skipped(report.skipped, every=every)
     if not any(piped):
         show_audit(report, every=every)

@@ -20,12 +20,11 @@ def check(
     The budgets are the shares for fixed, retrieved and conversation, the limit on one tool result, and the window.
     """
     from ctxbudget.audit.check import Broken, broken_budgets
-    from ctxbudget.render.terminal import show_skipped
 
     broken: list[Broken] = []
     options = shared.options(config, window, provider, model, format)
     report = shared.run_audit(paths, options, jobs, lambda audited, _: broken.extend(broken_budgets(audited)))
-    show_skipped(report.skipped, every=every)
+    shared.say_skipped(report.skipped, every=every)
     requests = report.totals.requests
     if as_json:
         skipped = [each._asdict() for each in report.skipped]

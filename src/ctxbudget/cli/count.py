@@ -7,7 +7,7 @@ import typer
 from ctxbudget.cli import shared
 from ctxbudget.render.words import printable
 
-Files = Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="Texts; standard input by default.")]
+Files = Annotated[list[str] | None, typer.Argument(metavar="FILE", help="Texts; standard input by default.")]
 Tokenizer = Annotated[str | None, typer.Option(metavar="NAME", help="A tokenizer's name, or a tokenizer.json.")]
 
 

@@ -44,4 +44,4 @@ def fit(
             raise InputError(str(error)) from None
     shared.write_json(wire.messages(sent) if bare else sent)
     sys.stdout.flush()
-    print(f"ctxbudget: {chat.report}", file=sys.stderr)
+    shared.say(chat.report)

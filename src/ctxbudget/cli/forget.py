@@ -11,7 +11,7 @@ from ctxbudget.errors import InputError
 from ctxbudget.render.words import counted, printable
 
 Store = Annotated[str, typer.Option("--store", metavar="STORE", help="A SQLite path or a database URL.")]
-Name = Annotated[str | None, typer.Argument(metavar="[NAME]", help="A conversation's name.")]
+Name = Annotated[str | None, typer.Argument(metavar="NAME", help="A conversation's name.")]
 Before = Annotated[
     str | None, typer.Option(metavar="DATE", help="As 2027-01-31 or 2027-01-31T12:00Z; local by default.")
 ]

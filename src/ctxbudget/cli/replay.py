@@ -23,7 +23,6 @@ def replay(
     from ctxbudget.audit.report import Skipped
     from ctxbudget.audit.run import nothing_in, sources
     from ctxbudget.render.replay import show_comparison, show_conversations, show_steps
-    from ctxbudget.render.terminal import show_skipped
 
     options, found = shared.options(config, window, provider, model, format), sources(paths)
     replays, skipped, totals = [], [], Comparison()
@@ -36,7 +35,7 @@ def replay(
                 totals.add(each)
     if not replays:
         raise nothing_in(found, skipped)
-    show_skipped(skipped, every=every)
+    shared.say_skipped(skipped, every=every)
     if as_json:
         conversations = [{**structs.asdict(each), "totals": own} for each, own in replays]
         shared.write_json({"conversations": conversations, "totals": totals, "skipped": [s._asdict() for s in skipped]})

@@ -10,10 +10,13 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 import typer
 
 from ctxbudget.errors import InputError
+from ctxbudget.render.words import counted, printable
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from ctxbudget.audit.options import Options
-    from ctxbudget.audit.report import Report
+    from ctxbudget.audit.report import Report, Skipped
     from ctxbudget.audit.run import Each
     from ctxbudget.config import Config
 
@@ -22,7 +25,7 @@ def _option(name: str, metavar: str, help: str, **limits: Any) -> Any:
     return typer.Option(name, metavar=metavar, help=help, show_default=False, **limits)
 
 
-Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders; - is standard input.")]
+Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Files or folders; - is standard input.")]
 ConfigFile = Annotated[str | None, _option("--config", "FILE", "Settings, in place of those in the current folder.")]
 Window = Annotated[int | None, _option("--window", "N", "The context window, in tokens.", min=1, max=10**10)]
 Provider = Annotated[str | None, _option("--provider", "NAME", "The provider, if it is not the model's maker.")]
@@ -32,6 +35,7 @@ Jobs = Annotated[int | None, _option("--jobs", "N", "Processes to use; by defaul
 AsJson = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
 Every = Annotated[bool, typer.Option("--all", help="Leave nothing out of the tables and lists.")]
 
+MOST_SKIPPED = 5
 WORTH_A_PROCESS = 8 << 20  # bytes of logs that repay starting one and loading its tokenizer
 _INPUT_SUFFIXES = (".json", ".jsonl", ".gz", ".zst", ".zstd", ".db")
 
@@ -48,6 +52,20 @@ def options(
     from ctxbudget.audit.options import Options
 
     return Options(settings(config), window, provider, model, format, **more)
+
+
+def say(message: object) -> None:
+    """One line on standard error."""
+    print(f"ctxbudget: {printable(message)}", file=sys.stderr)
+
+
+def say_skipped(skipped: Sequence["Skipped"], *, every: bool) -> None:
+    """On standard error, where it is seen beside JSON too. Damage comes before unrelated files."""
+    shown = sorted(skipped, key=lambda each: each.whole)[: None if every else MOST_SKIPPED]
+    for each in shown:
+        say(f"skipped {'' if each.whole else 'part of '}{each.file}: {each.reason}")
+    if len(shown) < len(skipped):
+        say(f"skipped {counted(len(skipped) - len(shown), 'more file')}; --all lists them")
 
 
 def write_json(value: Any) -> None:
@@ -78,6 +96,8 @@ def output(path: str, inputs: Sequence[str] = ()) -> Iterator[IO[str]]:
 
 def run_audit(paths: Sequence[str], options: "Options", jobs: int | None, each: "Each") -> "Report":
     """On all cores where that pays, with a progress bar where someone can see it."""
+    from concurrent.futures import BrokenExecutor
+
     from ctxbudget.audit.run import run, sources
 
     found = sources(paths)
@@ -86,18 +106,31 @@ def run_audit(paths: Sequence[str], options: "Options", jobs: int | None, each: 
     workers = min(jobs or min(cores, size // WORTH_A_PROCESS), len(found), 61)  # Windows allows no more
     with ExitStack() as stack:
         executor = stack.enter_context(_pool(workers)) if workers > 1 else None
-        if size < WORTH_A_PROCESS or not sys.stderr.isatty():
-            return run(found, options, executor, each)
-        return run(found, options, executor, each, stack.enter_context(progress_bar("Auditing", size)))
+        advance = stack.enter_context(progress_bar("Auditing", size)) if size >= WORTH_A_PROCESS else None
+        try:
+            return run(found, options, executor, each, advance)
+        except BrokenExecutor:
+            raise InputError("a worker process was ended, perhaps for want of memory; try --jobs 1") from None
 
 
-def _pool(workers: int) -> Any:
-    import signal
+def _pool(workers: int) -> "Executor":
+    import threading
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
-    # Forking is unsafe beside the progress bar's thread. Ctrl-C is for this process to handle.
-    return ProcessPoolExecutor(workers, get_context("spawn"), signal.signal, (signal.SIGINT, signal.SIG_IGN))
+    # A fork saves importing everything again, but is safe only before any thread starts, as the progress bar's will.
+    alone = sys.platform == "linux" and threading.active_count() == 1
+    pool = ProcessPoolExecutor(workers, get_context("fork" if alone else "spawn"), _start_worker)
+    pool.submit(int)
+    return pool
+
+
+def _start_worker() -> None:
+    import gc
+    import signal
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process handles Ctrl-C
+    gc.set_threshold(100_000)  # parsing makes many objects and no cycles
 
 
 @contextmanager

@@ -1,12 +1,18 @@
 """Messages in Anthropic's format, for harnesses that log a format of their own, and the types that readers share."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from msgspec import Meta
+from msgspec import Meta, convert
 
 from ctxbudget.jsonio import Json
 
 Tokens = Annotated[int, Meta(ge=0, lt=10**12)]
+T = TypeVar("T")
+
+
+def typed(value: Any, shape: type[T]) -> T:
+    """`value` as `shape`, or a ValidationError. A log that went through another tool may write 12 as 12.0 or "12"."""
+    return convert(value, shape, strict=False)
 
 
 def text(content: str) -> Json:

@@ -8,11 +8,12 @@ messages in the parent's `progress` lines is left out.
 from dataclasses import dataclass, field
 from typing import Any
 
-from msgspec import Struct, convert
+from msgspec import Struct
 
-from ctxbudget.formats.view import Reply
+from ctxbudget.formats.view import Item, Reply
 from ctxbudget.jsonio import Json
 from ctxbudget.logs import blocks
+from ctxbudget.logs.blocks import typed
 from ctxbudget.logs.transcript import Entry, Hints, Reader, Transcript, seconds
 
 # The attachments that the model is shown, and the field that holds their text.
@@ -48,17 +49,17 @@ class _Response(Struct):
     content: list[Json] | str
     id: str | None = None
     model: str = ""
+    usage: Json | None = None
 
 
 @dataclass(slots=True)
 class _Open:
     """A response that more lines may add to."""
 
-    id: str | None
-    model: str
+    first: _Response
     timestamp: Any
     reply: Reply
-    lines: list[Entry] = field(default_factory=list)
+    lines: list[Entry]
     after: list[Entry] = field(default_factory=list)
 
 
@@ -93,23 +94,24 @@ class _Thread:
             self._places[line.uuid] = self._epoch, len(self._responses), len(self.transcript.history) + pending
 
     def _response(self, line: _Line) -> None:
-        response = convert(line.message, _Response)
+        response = typed(line.message, _Response)
         content = [blocks.text(response.content)] if isinstance(response.content, str) else response.content
         entry = self.transcript.entry({"role": "assistant", "content": content})
-        reply = self.transcript.format.reply({**line.message, "content": []})
-        if self._open is None or response.id is None or response.id != self._open.id:
-            if response.model == "<synthetic>" or (response.id and response.id in self._responses):
-                self._add(entry)
-                return
+        read_usage, current = self.transcript.format.reply, self._open
+        if current and response.id and response.id == current.first.id:
+            if response.usage != current.first.usage and (reply := read_usage({"usage": response.usage})).context:
+                current.reply = reply
+            current.lines.append(entry)
+        elif response.model == "<synthetic>" or (response.id and response.id in self._responses):
+            self._add(entry)
+        else:
+            reply = read_usage({"usage": response.usage})
             self.close()
-            self._open = _Open(response.id, response.model, line.timestamp, reply)
+            self._open = _Open(response, line.timestamp, reply, [entry])
             self._responses.add(response.id)
-        self._open.lines.append(entry)
-        if reply.context:
-            self._open.reply = reply
 
     def _user(self, line: _Line) -> None:
-        entry = self.transcript.entry(convert(line.message, dict))
+        entry = self.transcript.entry(typed(line.message, dict))
         epoch, responses, length = self._places.get(line.parent_uuid or "", (-1, 0, 0))
         if entry.item.role == "user" and epoch == self._epoch and responses < len(self._responses):
             self.close()  # the user went back to before a response, and took another way
@@ -132,13 +134,11 @@ class _Thread:
         if (response := self._open) is None:
             return
         self._open, transcript, reply = None, self.transcript, response.reply
-        answer = response.lines[0]
-        if len(response.lines) > 1:
-            answer = transcript.entry(
-                blocks.assistant(*(b for line in response.lines for b in line.message["content"]))
-            )
-        transcript.configure({"model": response.model}, None)
-        key = f"{response.id} {response.timestamp} {reply.context}" if response.id else ""
+        parts = tuple(part for line in response.lines for part in line.item.parts)
+        content = (block for line in response.lines for block in line.message["content"])
+        answer, id = Entry(Item("assistant", parts), blocks.assistant(*content)), response.first.id
+        transcript.configure({"model": response.first.model}, None)
+        key = f"{id} {response.timestamp} {reply.context}" if id else ""
         failed = reply.usage is not None and not reply.context
         transcript.request(reply, [answer], time=seconds(response.timestamp), key=key, failed=failed)
         transcript.add(answer, *response.after)
@@ -160,7 +160,7 @@ class ClaudeCode(Reader):
     def feed(self, record: Json) -> None:
         if "uuid" not in record and "message" not in record and record.get("type") != "system":
             return
-        line = convert(record, _Line)
+        line = typed(record, _Line)
         agent = ""
         if line.is_sidechain:
             agent = line.agent_id or self._sidechains.get(line.parent_uuid) or line.uuid or "sidechain"

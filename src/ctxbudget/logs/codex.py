@@ -7,11 +7,11 @@ logged.
 
 from typing import Any
 
-from msgspec import Struct, convert
+from msgspec import Struct
 
 from ctxbudget.formats.view import Usage
 from ctxbudget.jsonio import Json
-from ctxbudget.logs.blocks import Tokens
+from ctxbudget.logs.blocks import Tokens, typed
 from ctxbudget.logs.transcript import Entry, Hints, Reader, Transcript, seconds
 
 _NOT_SENT = ("ghost_snapshot",)
@@ -73,17 +73,17 @@ class Codex(Reader):
         return record.get("type") in ("session_meta", "response_item", "turn_context") and "payload" in record
 
     def feed(self, record: Json) -> None:
-        line = convert(record, _Line)
+        line = typed(record, _Line)
         if line.type == "response_item":
             self._pending += self._entries([line.payload])
         elif line.type == "event_msg" and line.payload.get("type") == "token_count" and line.payload.get("info"):
-            self._count(convert(line.payload["info"], _Info), seconds(line.timestamp))
+            self._count(typed(line.payload["info"], _Info), seconds(line.timestamp))
         elif line.type == "turn_context":
-            self._model = convert(line.payload, _Turn).model or self._model
+            self._model = typed(line.payload, _Turn).model or self._model
         elif line.type == "compacted":
-            self._compact(convert(line.payload, _Compacted))
+            self._compact(typed(line.payload, _Compacted))
         elif line.type == "session_meta":
-            session = convert(line.payload, _Session)
+            session = typed(line.payload, _Session)
             self._root = session.forked_from_id or session.id or self._root
             if self._session is None:
                 self._session = session

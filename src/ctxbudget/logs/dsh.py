@@ -9,12 +9,12 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from msgspec import Struct, convert, field
+from msgspec import Struct, field
 
 from ctxbudget.errors import InputError
 from ctxbudget.formats.view import Usage
 from ctxbudget.jsonio import Json
-from ctxbudget.logs.blocks import Tokens
+from ctxbudget.logs.blocks import Tokens, typed
 from ctxbudget.logs.transcript import Entry, Hints, Reader, Rewrite, Transcript, seconds
 
 _ROLES = {
@@ -127,9 +127,9 @@ class Dsh(Reader):
         return "createdAt" in record if kind == "session" else isinstance(kind, str) and kind in _READ
 
     def feed(self, record: Json) -> None:
-        kind = convert(record.get("type"), str)
+        kind = typed(record.get("type"), str)
         if kind == "session":
-            session = convert(record, _Session)
+            session = typed(record, _Session)
             self._transcript.id, self._transcript.parent = session.id or self.name, session.parent_session
             return
         self._seq += 1  # for fixtures, which leave it out
@@ -138,7 +138,7 @@ class Dsh(Reader):
         elif kind == "request/header-delta":
             raise InputError("a change of header in this early form is not applied")
         elif kind in _READ:
-            self._event(convert(record, _Event))
+            self._event(typed(record, _Event))
 
     def _event(self, event: _Event) -> None:
         data = event.data

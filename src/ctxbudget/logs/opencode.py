@@ -7,12 +7,12 @@ the message's own figure repeats them. System prompt and tools are not logged.
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct, convert, field
+from msgspec import Struct, field
 
 from ctxbudget.formats.view import Usage
 from ctxbudget.jsonio import Json
 from ctxbudget.logs import blocks
-from ctxbudget.logs.blocks import Tokens
+from ctxbudget.logs.blocks import Tokens, typed
 from ctxbudget.logs.transcript import Reader, Transcript, check_length, seconds
 from ctxbudget.profiles import maker_of
 
@@ -96,7 +96,7 @@ class OpenCode(Reader):
 
     def feed(self, record: Json) -> None:
         check_length(record.get("messages") or [])
-        export = convert(record, _Export)
+        export = typed(record, _Export)
         session = _Session(Transcript(export.info.id or self.name, "opencode", "anthropic", export.info.parent))
         for message in export.messages:
             session.add(message)

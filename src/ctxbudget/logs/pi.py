@@ -7,12 +7,12 @@ logged.
 
 from typing import Any, NamedTuple
 
-from msgspec import Struct, convert
+from msgspec import Struct
 
 from ctxbudget.formats.view import Usage
 from ctxbudget.jsonio import Json
 from ctxbudget.logs import blocks
-from ctxbudget.logs.blocks import Tokens
+from ctxbudget.logs.blocks import Tokens, typed
 from ctxbudget.logs.transcript import Entry, Hints, Reader, Transcript, seconds
 
 _APIS = {"anthropic": "anthropic", "responses": "openai-responses", "google": "gemini"}  # by a word in pi's name
@@ -86,7 +86,7 @@ class Pi(Reader):
 
     def feed(self, record: Json) -> None:
         index, self._lines = self._lines, self._lines + 1
-        line, transcript = convert(record, _Line), self._transcript
+        line, transcript = typed(record, _Line), self._transcript
         if line.type == "session":
             transcript.id = line.id or self.name
             return

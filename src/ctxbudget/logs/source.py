@@ -25,6 +25,7 @@ from ctxbudget.jsonio import MAX_BYTES, MAX_DEPTH, TOO_DEEP, loads
 STDIN = "-"
 TOO_LARGE = f"larger than the limit of {MAX_BYTES >> 20} MiB"
 
+_MOST_DAMAGE = 100_000
 _BUFFER = 1 << 16
 _PACKED_STEP = 1024  # zstd can grow 32,768 times, so this unpacks to 32 MiB at most
 _SAMPLE = 8  # lines that decide between one document and JSON Lines
@@ -45,6 +46,8 @@ class Damage:
     def note(self, line: int, cause: object) -> None:
         self.lines += 1
         self.first = self.first or (f"line {line}: {cause}" if line else str(cause))
+        if self.lines > _MOST_DAMAGE:
+            raise PastLimit(f"more than {_MOST_DAMAGE:,} damaged lines ({self.first})")
 
     def __str__(self) -> str:
         notes = (

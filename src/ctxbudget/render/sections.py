@@ -52,7 +52,9 @@ def conversations(report: Report) -> Section:
         for audited, own in report.costliest
     ]
     inherited = report.totals.inherited
-    notes = [f"{counted(inherited, 'request')} that forks repeat from another log counted once."] if inherited else []
+    notes = (
+        [f"{counted(inherited, 'request')} of forks left out, as already counted in another log."] if inherited else []
+    )
     return Section(("Costliest conversations", "requests", "peak", "input", "cost"), rows, notes)
 
 
@@ -112,7 +114,7 @@ def results(report: Report) -> Section:
             shortened(result.tool, 22),
             f"{result.tokens:,}",
             "-".join(map(str, sorted({result.first, result.last}))),
-            shortened(id, 28),
+            shortened(id, 15),
         )
         for id, result in largest
     ]

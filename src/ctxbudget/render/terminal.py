@@ -1,28 +1,21 @@
 """Tables and lines for a terminal of 80 columns or more. Colour adds to a report, and is never needed to read it."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from ctxbudget.render.words import counted, printable
-
-if TYPE_CHECKING:
-    from ctxbudget.audit.report import Skipped
-
 COLOURS = {"fixed": "magenta", "retrieved": "green", "conversation": "blue", "tool_results": "yellow"}
 WIDTHS = 80, 110  # a narrower table would lose digits, and a wider paragraph is hard to read
-MOST_SKIPPED = 5
 
 Cell = str | Text
 
 
 class Terminal(Console):
-    def __init__(self, *, stderr: bool = False) -> None:
-        super().__init__(stderr=stderr, markup=False, emoji=False, highlight=False)
+    def __init__(self) -> None:
+        super().__init__(markup=False, emoji=False, highlight=False)
         self.width = min(max(self.width, WIDTHS[0]), WIDTHS[1])
 
     def table(
@@ -47,14 +40,3 @@ class Terminal(Console):
             line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
             line.rstrip()
             self.print(line)
-
-
-def show_skipped(skipped: Sequence["Skipped"], *, every: bool) -> None:
-    """On standard error, where it is seen beside JSON too."""
-    errors = Terminal(stderr=True)
-    shown = skipped if every else sorted(skipped, key=lambda each: each.whole)[:MOST_SKIPPED]
-    for each in shown:
-        what = "skipped" if each.whole else "skipped part of"
-        errors.print(printable(f"ctxbudget: {what} {each.file}: {each.reason}"), soft_wrap=True)
-    if len(shown) < len(skipped):
-        errors.print(f"ctxbudget: skipped {counted(len(skipped) - len(shown), 'more file')}; --all lists them")

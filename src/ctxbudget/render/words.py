@@ -11,7 +11,7 @@ def printable(text: object) -> str:
 
 def shortened(text: str, width: int) -> str:
     """Ids and paths differ at either end, so the middle goes."""
-    text, start = printable(text), (width - 3) // 3
+    text, start = printable(text), (width - 2) // 2
     return text if len(text) <= width else f"{text[:start]}...{text[start + 3 - width :]}"
 
 
