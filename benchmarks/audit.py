@@ -25,9 +25,9 @@ PLAIN = """
 import json, sys
 from pathlib import Path
 import tiktoken, tiktoken_ext.openai_public as definitions
-from ctxbudget.counting.builtin import _ranks
+from ctxbudget.counting.builtin import ranks_of
 
-definitions.load_tiktoken_bpe = lambda *_, **__: _ranks("o200k_base")  # in place of a download
+definitions.load_tiktoken_bpe = lambda *_, **__: ranks_of("o200k_base")  # in place of a download
 encode = tiktoken.Encoding(**definitions.o200k_base()).encode_ordinary
 
 def tokens(block):
@@ -137,6 +137,7 @@ def codex(passage, turns):
 
 def write_logs(folder, megabytes, passage):
     folder.mkdir()
+    rng.seed(folder.name)  # a folder that is added to those of an earlier run must not repeat their ids
     size = 0
     for number, harness in enumerate(cycle([claude_code, codex])):
         lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in harness(passage, rng.randrange(10, 140)))
