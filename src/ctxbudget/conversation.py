@@ -9,19 +9,19 @@ from ctxbudget.compaction.clamp import as_text, clamp_result, how_to_get
 from ctxbudget.compaction.edits import RECALL_TOOL, reference
 from ctxbudget.config import ConfigSource, load_config
 from ctxbudget.counting import DEFAULT_TOKENIZER, counter
-from ctxbudget.engine import tools
-from ctxbudget.engine.core import Engine, no_window
+from ctxbudget.engine import answers, tools
+from ctxbudget.engine.core import Engine
 from ctxbudget.engine.decide import Turn
-from ctxbudget.engine.limits import Limits
 from ctxbudget.engine.reader import DIRECT, Reader, Via
 from ctxbudget.engine.recall import read_back
 from ctxbudget.engine.report import Report
 from ctxbudget.engine.state import State
 from ctxbudget.engine.summaries import Summarizer, SummaryCall
+from ctxbudget.engine.window import unknown_window
 from ctxbudget.errors import ConfigError, InputError
 from ctxbudget.formats import get_format
 from ctxbudget.jsonio import Json
-from ctxbudget.meter import Bill, Calibration, Measurement
+from ctxbudget.meter import Bill, Measurement
 from ctxbudget.store import Scope, Store, open_store
 
 DEFAULT_PAGE = 8000  # tokens that `recall` returns while the window is unknown
@@ -59,10 +59,10 @@ class Conversation:
         if summarizer is not None and not callable(summarizer):
             raise ConfigError("summarizer must be a function from a request to its response")
         self.id = id
-        loaded, calibration = load_config(config), Calibration()
-        reader = Reader(loaded, provider, model, format, calibration.reasoning_tokens)
+        loaded = load_config(config)
+        reader = Reader(loaded, provider, model, format)
         state = State(open_store(store), Scope(tenant, id or ""))
-        self._engine = Engine(loaded, state, reader, calibration, Limits(state, loaded.budget, window), summarizer)
+        self._engine = Engine(loaded, state, reader, window, summarizer)
 
     def measure(self, request: Json, *, via: Via = DIRECT) -> Measurement:
         """The request as given, calibrated by recorded usage."""
@@ -81,7 +81,7 @@ class Conversation:
 
         `request` is the one that was sent, or the one that it was fitted from.
         """
-        turn = self._engine.recovery(request, error, via)
+        turn = answers.recovery(self._engine, request, error, via)
         return self._run(turn) if turn else None
 
     def observe(self, request: Json, *, via: Via = DIRECT) -> Report:
@@ -102,12 +102,12 @@ class Conversation:
     async def arecover(self, request: Json, error: Any, *, via: Via = DIRECT) -> Json | None:
         import asyncio
 
-        turn = await asyncio.to_thread(self._engine.recovery, request, error, via)
+        turn = await asyncio.to_thread(answers.recovery, self._engine, request, error, via)
         return await self._arun(turn) if turn else None
 
     def _run(self, turn: Turn) -> Json | None:
         while isinstance(outcome := self._engine.step(turn), SummaryCall):
-            self._engine.answer(turn, outcome, outcome.make())
+            answers.record_summary(self._engine, turn, outcome, outcome.make())
         return outcome
 
     async def _arun(self, turn: Turn) -> Json | None:
@@ -115,12 +115,12 @@ class Conversation:
 
         # A step may compact or wait for a database, which must not stall the event loop.
         while isinstance(outcome := await asyncio.to_thread(self._engine.step, turn), SummaryCall):
-            await asyncio.to_thread(self._engine.answer, turn, outcome, await outcome.amake())
+            await asyncio.to_thread(answers.record_summary, self._engine, turn, outcome, await outcome.amake())
         return outcome
 
     def record(self, sent: Json, response: Any, *, via: Via = DIRECT) -> None:
         """Take usage from the response to `sent`: a dict, an SDK object, stream events or event-stream text."""
-        self._engine.record(sent, response, via)
+        answers.record(self._engine, sent, response, via)
 
     @property
     def report(self) -> Report | None:
@@ -155,7 +155,7 @@ class Conversation:
         with engine.lock:
             route, latest, limit = engine.reader.likely_route(), engine.reader.latest, engine.result_limit()
             if limit is None:
-                raise ConfigError(no_window(route.model))
+                raise unknown_window(route.model)
             can_recall = bool(latest and any(tool.name == RECALL_TOOL for tool in latest.tally.header.tools))
         text = as_text(result)
         if route.count(text) <= limit:

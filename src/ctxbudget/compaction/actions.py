@@ -41,7 +41,10 @@ def fading(steps: int) -> float:
 
 
 def scaled(found: list[Detail], factor: float) -> list[Detail]:
-    return [Detail(text, name, weight * factor, key, group) for text, name, weight, key, group in found]
+    """The same details, weighted in place."""
+    for detail in found:
+        detail.weight *= factor
+    return found
 
 
 def add_remark(actions: dict[str, Action], step: int, after: int, text: str, scan: int) -> None:
@@ -101,8 +104,10 @@ def _argument_details(arguments: dict[str, Any], path: str | None, scan: int) ->
         if isinstance(value, int | float) and value >= 1000:
             yield Detail(f"{key}={value}", str(value), OWN, key)
         elif isinstance(value, str | list | dict) and value is not path:
-            is_text = isinstance(value, str) and (" " in value or "/" in value or "\n" in value)
-            found = text_details(value, scan) if is_text else scaled(json_details({key: value}, scan), 0.4)
+            if isinstance(value, str) and any(mark in value for mark in " /\n"):
+                found = text_details(value, scan)
+            else:
+                found = scaled(json_details({key: value}, scan), 0.4)
             # What an edit replaced is no longer so, and only its names are still of use.
             stale = key.lower().startswith("old")
             yield from scaled([each for each in found if each.name and (each.text == each.name or not stale)], OWN)
@@ -132,16 +137,12 @@ def _merged(older: list[Detail], newer: list[Detail], *, same_file: bool) -> lis
     only a part of it, so it replaces only the values that it gives again.
     """
     weights = {detail.name: detail.weight for detail in older if detail.name}
-    merged = [
-        Detail(each.text, each.name, each.weight + weights.pop(each.name), each.key, each.group)
-        if each.name in weights
-        else each
-        for each in newer
-    ]
+    for detail in newer:
+        detail.weight += weights.pop(detail.name, 0)
     if not same_file:
-        return merged
+        return newer
     keys = {detail.key for detail in newer if detail.key}
-    return merged + [each for each in older if each.name in weights and each.key not in keys]
+    return newer + [each for each in older if each.name in weights and each.key not in keys]
 
 
 def _record_of(arguments: dict[str, Any], text: str) -> str:

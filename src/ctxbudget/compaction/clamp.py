@@ -12,7 +12,7 @@ from ctxbudget.counting import Counter
 from ctxbudget.errors import InputError
 
 NARROW = "Narrow the query to get the rest."
-SCAN = 200_000  # characters of one result that are searched for values
+SCAN = 100_000  # characters of one result that are searched for values
 VALUES = 0.2  # the part of a clamped result that may list values from what was cut
 
 Writer = Callable[[int], str]  # the result in about this many characters

@@ -29,7 +29,7 @@ def tagged(name: str, text: str, attributes: str = "") -> str:
 
 
 def entry(name: str, text: str, attributes: str = "") -> str:
-    """A checkpoint's entry, which runs to the next tag: closing each would cost a small checkpoint a tenth of its room."""
+    """A checkpoint's entry, which runs to the next tag. Closing tags would take a tenth of a small checkpoint."""
     return f"<cb:{name}{attributes}>{escape(text)}"
 
 

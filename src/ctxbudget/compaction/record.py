@@ -34,6 +34,7 @@ def write_record(notes: Notes, room: int, count: Counter, visible: Collection[st
     actions = list(notes.actions.values())
     ranked = _ranked(notes, actions, count, visible)
     ends = list(accumulate(chars for _, chars, _, _ in ranked))
+    written: dict[tuple[int, int], str] = {}
 
     def write(chars: int) -> str:
         chosen: dict[int, list[int]] = {}
@@ -44,7 +45,10 @@ def write_record(notes: Notes, room: int, count: Counter, visible: Collection[st
             if actions[index].after != after and numbered:
                 after = actions[index].after
                 lines.append(f"After n={after}:")
-            lines.append(_line(actions[index], chosen[index]))
+            key = index, len(chosen[index])  # a line's values are always taken in the same order
+            if key not in written:
+                written[key] = _line(actions[index], chosen[index])
+            lines.append(written[key])
         return OPEN + escape("\n".join(lines)) if lines else ""
 
     return largest(write, count, room, CHARS_PER_TOKEN * room, ends[-1] if ends else 0) or ""
@@ -52,10 +56,11 @@ def write_record(notes: Notes, room: int, count: Counter, visible: Collection[st
 
 def _line(action: Action, chosen: list[int]) -> str:
     # A row's first field, usually its id or its name, says which row the others are of.
-    rows = {action.details[at].group for at in chosen if at >= 0 and action.details[at].group.endswith("]")}
-    firsts = (
-        {each.group: at for at, each in reversed(list(enumerate(action.details))) if each.group in rows} if rows else {}
-    )
+    rows = {group for at in chosen if at >= 0 and (group := action.details[at].group).endswith("]")}
+    firsts: dict[str, int] = {}
+    for at, each in enumerate(action.details if rows else ()):
+        if each.group in rows:
+            firsts.setdefault(each.group, at)
     details = [action.details[at] for at in sorted({*chosen, *firsts.values()}) if at >= 0]
     subject = next((each.text for each in details if each.key == WHOLE_SUBJECT), action.subject)
     tools = ", ".join(name if times == 1 else f"{name} x{times}" for name, times in action.tools.items())
@@ -84,7 +89,8 @@ def _ranked(notes: Notes, actions: list[Action], count: Counter, visible: Collec
     for index, action in enumerate(actions):
         fade, rows = fades[index], _mentioned_rows(action, spoken)
         values = []
-        for position, (text, name, weight, _, group) in enumerate(action.details):
+        for position, detail in enumerate(action.details):
+            text, name, weight = detail.text, detail.name, detail.weight
             if not name:
                 worth = weight * fade
             elif homes[name] == index and heat[name] and name not in in_heads[index]:
@@ -93,7 +99,7 @@ def _ranked(notes: Notes, actions: list[Action], count: Counter, visible: Collec
                 worth = 0.0 if text == name else 0.2 * min(weight, TELLING) * fade
             if worth:
                 chars = length(text)
-                values.append((-worth * (MENTIONED if group in rows else 1) / chars, chars, index, position))
+                values.append((-worth * (MENTIONED if detail.group in rows else 1) / chars, chars, index, position))
         base = WROTE if action.wrote else FAILED if action.failed else CALLED if action.tools else REMARKED
         own = base * fade + sum(heat[name] for name in in_heads[index] if homes[name] == index)
         ranked += _with_line(own, CHARS_PER_TOKEN * (count(heads[index]) + 2), index, sorted(values))
@@ -110,10 +116,10 @@ def _unrepeated(
         if position < 0:
             spelled.update(ending for name in in_heads[index] for ending in _endings(name))
         else:
-            text, name, *_ = actions[index].details[position]
-            if text == name and name in spelled:
+            detail = actions[index].details[position]
+            if detail.text == detail.name and detail.name in spelled:
                 continue
-            spelled.update(_endings(name))
+            spelled.update(_endings(detail.name))
         yield entry
 
 
@@ -145,11 +151,8 @@ def _heat(
 
 
 def _mentioned_rows(action: Action, spoken: set[str]) -> set[str]:
-    return {
-        group
-        for text, _, weight, key, group in action.details
-        if key and weight >= TELLING / 2 and group.endswith("]") and ["", *_WORD.findall(text.lower())][-1] in spoken
-    }
+    telling = (each for each in action.details if each.group.endswith("]") and each.weight >= TELLING / 2)
+    return {each.group for each in telling if ["", *_WORD.findall(each.text.lower())][-1] in spoken}
 
 
 def _with_line(worth: float, chars: int, index: int, values: list[_Ranked]) -> list[_Ranked]:

@@ -9,8 +9,11 @@ Weights are rough odds that an agent uses the value later, relative to an ordina
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
-from typing import Any, NamedTuple
+from itertools import islice, repeat
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from ctxbudget import jsonio
 from ctxbudget.compaction.sizing import one_line
@@ -23,7 +26,7 @@ TELLING = 4.0  # the weight of a record's id, name or status
 LINE = 200  # characters of one error line or one JSON string
 
 
-class Detail(NamedTuple):
+class Detail(Struct, array_like=True, gc=False):
     text: str  # as it is shown
     name: str  # the exact value in it, by which sightings elsewhere add up; empty if it has none
     weight: float
@@ -55,7 +58,8 @@ _WIDE = re.compile(
     rf"([{_CJK}]{{1,12}})[：:] ?([^\s，。；、：]{{1,40}})|[《「“]([^\n》」”]{{2,40}})[》」”]"
     rf"|(?<![\w./-])([\w./-]{{0,120}}[{_CJK}][\w./-]{{0,120}}\.[a-z]{{1,5}})\b"
 )
-_LABEL = re.compile(r"(?:[^\W\d]\w{0,30} )?([^\W\d]\w{0,30})[\"']? ?([:=：] ?|:= )?[\"'$¥€£]?$")
+# One or two words and perhaps a sign before a value. It is matched backwards from the value, which takes one attempt.
+_LABEL_REVERSED = re.compile(r"[\"'$¥€£]?( =:| ?[:=：])? ?[\"']?(\w{0,30}[^\W\d])\b(?: \w{0,30}[^\W\d]\b)?")
 _UNIT = re.compile(r"(?::\d\d){1,2}|%| ?[^\W\d]{1,12}")
 _NUMBER = re.compile(r"[\d.,+#-]+").fullmatch
 _HAS_DIGIT = re.compile(r"\d").search
@@ -69,7 +73,8 @@ def names(text: str) -> dict[str, int]:
     spelled = text.encode(errors="replace").replace(b"://", b"\x01//").replace(b"\\n", b" ").replace(b"\\t", b" ")
     words = Counter(spelled.translate(_SPACED).decode().split())
     found = _NAME.findall("\n".join(words))
-    return {name.replace("\x01", ":"): words.get(name, 1) for name in found}
+    restored = "\n".join(found).replace("\x01", ":").split()
+    return dict(zip(restored, map(words.get, found, repeat(1)), strict=True))
 
 
 def error_lines(text: str, most: int = MAX_ERRORS) -> list[str]:
@@ -110,12 +115,12 @@ def json_details(value: Any, scan: int) -> list[Detail]:
     times = Counter(detail.text for detail in found)
     few = min((40 / (len(found) or 1)) ** 0.3, 1.5)
     weighed, seen = [], {""}
-    for text, name, weight, key, group in found:
-        if name not in seen:
-            seen.add(name)
-            weighed.append(Detail(text, name, weight * few, key, group))
-        elif text != name:
-            weighed.append(Detail(text, "", (0.5 if name else weight) * few / times[text], key, group))
+    for each in found:
+        if each.name not in seen:
+            seen.add(each.name)
+            weighed.append(replace(each, weight=each.weight * few))
+        elif each.text != each.name:
+            weighed.append(replace(each, name="", weight=(0.5 if each.name else each.weight) * few / times[each.text]))
     return weighed
 
 
@@ -129,7 +134,7 @@ def _leaves(value: Any, group: str, key: str, scan: int, depth: int) -> Iterator
     members = list(islice(value.values(), 3)) if isinstance(value, dict) else value[:3]
     if isinstance(value, list) and not any(isinstance(member, dict | list) for member in members):
         for index, inner in enumerate(value):
-            yield from (each._replace(key=f"{here}[{index}]") for each in _leaves(inner, here, "", scan, depth + 1))
+            yield from (replace(each, key=f"{here}[{index}]") for each in _leaves(inner, here, "", scan, depth + 1))
     elif isinstance(value, list):
         for index, inner in enumerate(value):
             yield from _leaves(inner, _row(here, index), "", scan, depth + 1)
@@ -155,7 +160,7 @@ def _scalar(value: Any, group: str, key: str, scan: int) -> Iterator[Detail]:
     label = f"{key}=" if key else ""
     if len(text) > LINE or "\n" in text:
         yield Detail(label + one_line(text, 80), "", 0.5, f"{group}.{key}", group)
-        yield from (detail._replace(group=detail.group or group or key) for detail in text_details(text, scan))
+        yield from (replace(detail, group=detail.group or group or key) for detail in text_details(text, scan))
     elif text:
         coded = isinstance(value, str) and " " not in text and ("_" in text or (text.isupper() and len(text) > 3))
         exact = coded or (len(text) > 3 and " " not in text and bool(_HAS_DIGIT(text)))
@@ -175,7 +180,7 @@ def text_details(text: str, scan: int) -> list[Detail]:
     few = (100 / max(len(seen), 4)) ** 0.2  # one of a few is more likely to be wanted than one of hundreds
     labelled = 0
     for name, times in islice(seen.items(), MAX_DETAILS):
-        if _HAS_DIGIT(name):
+        if not name.isalpha() and _HAS_DIGIT(name):
             number = bool(_NUMBER(name))
             labelled += 1
             if labelled <= MAX_LABELLED and (detail := _with_label(text, name, number, few)):
@@ -215,13 +220,12 @@ def _fields(text: str) -> Iterator[Detail]:
 def _with_label(text: str, name: str, number: bool, weight: float) -> Detail | None:
     """A value with the words that lead up to it, and a number with its unit too."""
     at = text.find(name)
-    start = max(text.rfind("\n", max(at - 48, 0), at) + 1, at - 48, 0)
-    label = _LABEL.search(text, start, at) if at > start else None
-    if label is None or not (number or label[2]):
+    label = _LABEL_REVERSED.match(text[max(at - 70, 0) : at][::-1]) if at > 0 else None
+    if label is None or not (number or label[1]):
         return None
     unit = _UNIT.match(text, at + len(name)) if number else None
-    shown = label[0] + name + (unit[0] if unit else "")
-    return Detail(shown, name, weight * (1.5 if label[2] else 0.7), label[1] if label[2] else "")
+    shown = label[0][::-1] + name + (unit[0] if unit else "")
+    return Detail(shown, name, weight * (1.5 if label[1] else 0.7), label[2][::-1] if label[1] else "")
 
 
 def _homes(text: str) -> dict[str, str]:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
 
 from ctxbudget.compaction.compactor import Job, Mode, SummaryWanted, compact
 from ctxbudget.compaction.edits import Draft, Spot
@@ -27,8 +26,6 @@ class Turn:
     mode: Mode = "auto"
     refusal: Refusal | None = None
     scale: Scale | None = None  # from the count that a refusal stated
-    rejected_messages: list[Any] | None = None
-    rejected_output: int | None = None
     summaries: dict[tuple[int, int], Reply] = field(default_factory=dict)
 
 

@@ -37,8 +37,11 @@ class Limits:
             self._read_at = total
         return self._window
 
-    def learn(self, route: Route, variant: str, refusal: Refusal, total: int, asked_output: int | None) -> None:
-        """Learn from the refusal of a request of `total` tokens."""
+    def learn(
+        self, route: Route, variant: str, refusal: Refusal, total: int, asked_output: int | None
+    ) -> Window | None:
+        """Learn from the refusal of a request of `total` tokens. Returns the window that is then in force."""
+        self.window(route, variant, total)
         if refusal.limit and refusal.limit >= LEAST_STATED:
             default = None if asked_output else refusal.output_tokens or None
             self._state.set_stated_limit(
@@ -49,6 +52,7 @@ class Limits:
             accepted = self.accepted if self.accepted < total else 0
             self._inferred[_key(route, variant)] = max(accepted, total // 2) if accepted else total * 3 // 4
         self._route = None
+        return self.window(route, variant, total)
 
     def doubt(self, route: Route, variant: str) -> bool:
         """Give up a limit that was only inferred, so that a guess never refuses a request. False if there is none."""

@@ -1,6 +1,5 @@
 """Matches each request with the history that it continues, in the right format and on the right route."""
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from ctxbudget.errors import InputError
 from ctxbudget.formats import detect_format, get_format
 from ctxbudget.formats.base import Format
 from ctxbudget.jsonio import Json
-from ctxbudget.meter import Route
+from ctxbudget.meter import Calibration, Route
 
 MAX_HISTORIES = 4  # the caller's own, the fitted one, and a sub-agent or two
 MAX_ROUTES = 8
@@ -31,10 +30,9 @@ DIRECT = Via()
 
 
 class Reader:
-    def __init__(
-        self, config: Config, provider: str | None, model: str | None, format: str | None, reasoning: Mapping[int, int]
-    ) -> None:
-        self._config, self._provider, self._model, self._reasoning = config, provider, model, reasoning
+    def __init__(self, config: Config, provider: str | None, model: str | None, format: str | None) -> None:
+        self._config, self._provider, self._model = config, provider, model
+        self.calibration = Calibration()
         self._format = None if format is None else get_format(format)
         self._histories: list[History] = []  # the most recent first
         self._routes: dict[tuple[str | None, str, str], Route] = {}
@@ -72,7 +70,7 @@ class Reader:
             if history.format is format and history.opens(messages, lead):
                 break
         else:
-            history = History(format, self._reasoning)
+            history = History(format, self.calibration.reasoning_tokens)
         history.follow(request, messages, lead, partial(self.route, format, via))
         if not histories or histories[0] is not history:
             self._histories = [history, *(other for other in histories if other is not history)][:MAX_HISTORIES]

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from ctxbudget.compaction.policy import Policy
 from ctxbudget.config import BudgetSettings
 from ctxbudget.engine.state import StatedLimit
+from ctxbudget.errors import ConfigError
 from ctxbudget.meter import Route
 from ctxbudget.profiles import window_of
 
@@ -29,6 +30,11 @@ class Window:
             return None
         left = self.shared - total - min(MARGIN[0] + total // MARGIN[1], (self.shared - total) // 2)
         return max(left, 1) if reserved > left else None
+
+
+def unknown_window(model: str) -> ConfigError:
+    whose = f"of {model!r}" if model else "of a request with no model"
+    return ConfigError(f"the context window {whose} is not known: pass window=, or set compaction.context_window")
 
 
 def find_window(
