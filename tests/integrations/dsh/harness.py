@@ -120,6 +120,13 @@ class Dsh:
         return answer.get("result")
 
     @property
+    def python(self):
+        """The id of the plug-in's process. It is 0 when there is none, and a signal to 0 would reach the tests."""
+        pid = self.do("pid")
+        assert pid
+        return pid
+
+    @property
     def stderr(self):
         return "\n".join(self.sdk.client._stderr_lines)
 

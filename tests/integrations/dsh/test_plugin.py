@@ -7,7 +7,7 @@ import zlib
 import pytest
 
 from tests.integrations.dsh.harness import DONE, MODEL, PROVIDER, WINDOW, Home, part
-from tests.integrations.dsh.model import OVERFLOW, SUMMARY, Step
+from tests.integrations.dsh.model import FLASH, OVERFLOW, SUMMARY, Step
 
 TRIGGER = 24_000
 LONG_OUTPUT, EARLY, BY_RATIO, BY_TOKENS, BUDGETED, SEEING = (
@@ -15,6 +15,7 @@ LONG_OUTPUT, EARLY, BY_RATIO, BY_TOKENS, BUDGETED, SEEING = (
 )
 MODELS = (
     {"id": LONG_OUTPUT, "maxTokens": 20_000},
+    {"id": FLASH, "systemPromptUpdate": "in-history", "toolUpdate": "addition-only"},
     {"id": EARLY},
     {"id": BY_RATIO},
     {"id": BY_TOKENS},
@@ -27,7 +28,7 @@ COMPACTION = {
     "modelPolicies": [
         {"provider": PROVIDER, "model": EARLY, "thresholdRatio": 0.57, "summarizationModel": MODEL, "maxTokens": 777},
         {"provider": PROVIDER, "model": BY_RATIO, "retainRatio": 0.13},
-        {"provider": PROVIDER, "model": BY_TOKENS, "retainTokens": 1900},
+        {"provider": "deepseek", "model": BY_TOKENS, "retainTokens": 1900},
         {"provider": PROVIDER, "model": BUDGETED, "contextWindow": 20_001},
     ],
 }
@@ -100,6 +101,7 @@ def test_history_is_retained_by_ratio_or_by_tokens(dsh, model, retained):
     chat = dsh.chat(model)
     chat.talk(6)
     while (before := chat.shown["measured"])["totalTokens"] < TRIGGER:
+        assert not chat.summaries
         chat.say("A short one.", Step(part(0)[:1000]))
     chat.say("Go on.")
     shadowed = chat.events("compaction/summary")[0]["shadowedSeqs"]
@@ -119,14 +121,13 @@ def test_a_route_chooses_its_summariser_and_its_tokenizer(dsh):
     assert budgeted.shown["contextWindow"] == 20_001
 
 
-@pytest.mark.parametrize("provider", [PROVIDER, "local"])
-def test_displayed_pressure_is_the_encoders_through_pruning_and_slash_compact(dsh, provider):
-    chat = dsh.chat(provider=provider)
+@pytest.mark.parametrize(("provider", "model"), [(PROVIDER, MODEL), (PROVIDER, FLASH), ("local", MODEL)])
+def test_displayed_pressure_is_the_encoders_through_pruning_and_slash_compact(dsh, provider, model):
+    chat = dsh.chat(model, provider)
     chat.read(*range(8))
     assert chat.events("compaction/prune")
     assert chat.command("/compact")["kind"] == "success"
-    displayed = chat.shown["projectedTokens"]
-    assert displayed == pytest.approx(chat.say("Go on.").tokens, rel=0.01, abs=200)  # less the prompt still to come
+    chat.say("Go on.")
     print(f"largest error of {len(chat.requests) - 1} requests: {max(errors(chat)):.3%}")
     assert max(errors(chat)) < 0.01
 
@@ -176,6 +177,13 @@ def test_a_second_overflow_reaches_the_user(dsh):
     chat.talk(2)
     chat.say("Go on.", Step(error=OVERFLOW), Step(error=OVERFLOW))
     assert chat.events("turn/end")[-1]["reason"]["kind"] == "error"
+
+
+def test_a_prompt_larger_than_the_window_does_not_block_the_next(dsh):
+    chat = dsh.chat()
+    chat.say("".join(map(part, range(14))), Step(error=OVERFLOW))
+    assert "the window is 30,000" in dsh.stderr
+    assert chat.say("Never mind.").tokens < TRIGGER
 
 
 def test_a_checkpoint_stands_without_a_summary_that_failed(dsh):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import sys
 import time
@@ -26,7 +27,7 @@ def test_a_python_process_that_dies_or_hangs_is_replaced(tmp_path):
         pids = []
 
         def send(number):
-            pids.append(dsh.do("pid"))
+            pids.append(dsh.python)
             os.kill(pids[-1], number)
 
         send(signal.SIGKILL)
@@ -40,9 +41,9 @@ def test_a_python_process_that_dies_or_hangs_is_replaced(tmp_path):
         chat.say("Go on.", Step("Done.", before=lambda: send(signal.SIGSTOP)))
         # The turn has ended and DSH answers, with stock figures, while the stopped process is still there.
         assert "unpricedImages" not in chat.shown["measured"]
-        assert dsh.do("pid") == pids[-1]
+        assert dsh.python == pids[-1]
         assert chat.say("Go on.").tokens == chat.do("atRequests")[-1]["projectedTokens"]
-        pids.append(dsh.do("pid"))
+        pids.append(dsh.python)
         assert len(set(pids)) == 4
     deadline = time.monotonic() + 30
     with pytest.raises(ProcessLookupError):  # the last one ends with DSH
@@ -53,7 +54,7 @@ def test_a_python_process_that_dies_or_hangs_is_replaced(tmp_path):
 
 def test_facts_and_words_outlast_compactions_restarts_and_the_stock_engine(tmp_path):
     home = Home(tmp_path).install(compaction=EARLY)
-    record = home.profile.shim / "install.json"
+    record, python = home.profile.shim / "install.json", tmp_path / "python"
     working = record.read_text()
 
     with home.running() as dsh:
@@ -66,13 +67,14 @@ def test_facts_and_words_outlast_compactions_restarts_and_the_stock_engine(tmp_p
         assert all("eu-west-3" in request.text for request in chat.requests[1:])
         ours, pressure = len(chat.checkpoints), chat.shown["projectedTokens"]
 
+    python.write_text(f"#!/bin/sh\nexec {shlex.join(json.loads(working)['command'])}\n")
+    python.chmod(0o755)
+    record.write_text(json.dumps({"command": [str(python)]}))
     with home.running() as dsh:
         chat = dsh.chat(id=chat.id)
         assert chat.shown["projectedTokens"] == pressure
-
-    record.write_text(json.dumps({"command": [str(tmp_path / "removed" / "python")]}))
-    with home.running() as dsh:
-        chat = dsh.chat(id=chat.id)
+        python.unlink()
+        os.kill(dsh.python, signal.SIGKILL)
         chat.say("Use port 8443 from now on.")
         chat.talk(8)
         assert set(chat.checkpoints[ours:]) == {SUMMARY}
@@ -94,7 +96,7 @@ def test_facts_and_words_outlast_compactions_restarts_and_the_stock_engine(tmp_p
 
 
 def test_with_auto_off_only_slash_compact_compacts(tmp_path):
-    with Home(tmp_path, "sdk").install(compaction=EARLY | {"auto": False}).running() as dsh:
+    with Home(tmp_path).install(compaction=EARLY | {"auto": False}).running() as dsh:
         chat = dsh.chat()
         chat.talk(7)
         chat.say("Go on.", Step(error="context_length_exceeded"))

@@ -5,7 +5,6 @@ range, and `write` makes the checkpoint. A checkpoint's notes are taken again fr
 so they outlive this process, and a checkpoint that stock DSH wrote has them too.
 """
 
-from collections.abc import Sequence
 from copy import deepcopy
 
 from ctxbudget.compaction import summary
@@ -26,7 +25,7 @@ from ctxbudget.profiles import ItemPrice
 INSTRUCTION = 600  # tokens of DSH's request for a summary, with room to spare
 LEAST_OUTPUT = 1000
 
-# DSH compacts before the next prompt joins the surface. This stands in for it, so that a request that has been answered
+# DSH compacts before the next prompt joins the surface. This stands in for it, so that the last turn's request
 # is not taken for the one in hand.
 _NEXT_PROMPT = Item("user", (Part("text"),))
 
@@ -62,7 +61,7 @@ def plan(session: Session, asked: protocol.Plan) -> Json:
 def prepare(session: Session, asked: protocol.Prepare) -> Json:
     tally = session.tally
     route, settings = tally.route, tally.route.compaction
-    provider = settings.summarization_provider or route.provider or ""
+    provider = settings.summarization_provider or session.provider
     model = settings.summarization_model or route.model
     summarizer = session.route_to(provider, model)
     most = min(settings.max_tokens, summarizer.profile.output_limit or settings.max_tokens)
@@ -103,7 +102,7 @@ def _compact(
         whole = item.role == "assistant" or node.sent.role == "tool"
         meant.append(item, tally.prices[index] if whole else ItemPrice(sizes[index], (0,) * len(item.parts)))
     messages = [node.message for node in nodes]
-    if idle or _answered(nodes):
+    if idle or session.between_turns:
         meant.append(_NEXT_PROMPT, ItemPrice(0, (0,)))
         messages.append(CHAT.user_message(""))
     policy = Policy.of(size, session.config.budget, tally.route.compaction)
@@ -113,10 +112,6 @@ def _compact(
     draft = compact(Draft(Layout(CHAT, messages, meant, Plan())), job)
     assert isinstance(draft, Draft)  # it may not ask for a summary
     return draft
-
-
-def _answered(nodes: Sequence[Node]) -> bool:
-    return bool(nodes) and nodes[-1].sent.role == "assistant"
 
 
 def _notes(checkpoint: Node, facts: Facts) -> Notes | None:

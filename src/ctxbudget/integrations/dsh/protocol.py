@@ -52,6 +52,10 @@ class Summarized(_Tagged):
     text: str
 
 
+class Ended(_Tagged):
+    """The turn is over, however it went."""
+
+
 class Commanded(_Tagged):
     name: str
     args: str = ""
@@ -64,7 +68,7 @@ class Configured(_Tagged):
     compaction: Any = None
 
 
-Event = Placed | Repriced | Routed | Sized | Summarized | Commanded | Configured
+Event = Placed | Repriced | Routed | Sized | Summarized | Ended | Commanded | Configured
 
 
 class Plan(_Tagged):

@@ -4,13 +4,13 @@ import msgspec
 
 from ctxbudget import jsonio
 from ctxbudget.config import Config
+from ctxbudget.counting import counter
 from ctxbudget.engine.window import find_window
 from ctxbudget.errors import CtxBudgetError
 from ctxbudget.integrations.dsh import compaction, protocol
 from ctxbudget.integrations.dsh.nodes import Node
 from ctxbudget.integrations.dsh.session import Session
 from ctxbudget.jsonio import Json
-from ctxbudget.profiles import counter_for
 
 
 class Service:
@@ -73,7 +73,9 @@ def _output_room(session: Session, asked: protocol.Reserve) -> int | None:
     if window is None or window.shared is None:
         return None
     total = session.calibration.measure(session.tally).total + sum(_tokens(session, each) for each in asked.incoming)
-    room = window.output_room(asked.asked, total, exact=False)
+    if not session.provider:  # before the first request, the log has neither system prompt nor tools
+        total += window.shared // 4
+    room = window.output_room(asked.asked, total)
     if room is None or total >= window.shared:
         return None
     # DSH logs its tools again whenever the limit changes, so the limit moves in steps.
@@ -84,4 +86,4 @@ def _output_room(session: Session, asked: protocol.Reserve) -> int | None:
 def _load_tokenizers(config: Config) -> None:
     policies = (*config.meter.provider_policies, *config.meter.model_policies)
     for name in filter(None, (config.meter.default_tokenizer, *(policy.tokenizer for policy in policies))):
-        counter_for(name)("A word.")
+        counter(name)("A word.")

@@ -4,6 +4,7 @@ All of it follows from the log, so a new process that is sent the log again give
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,7 +17,7 @@ from ctxbudget.integrations.dsh import protocol
 from ctxbudget.integrations.dsh.nodes import CHAT, COMPACTED, FACTS, USER, Node
 from ctxbudget.integrations.dsh.pins import Pins
 from ctxbudget.jsonio import Json
-from ctxbudget.logs.dsh import _Header
+from ctxbudget.logs.dsh import _Header, _provider
 from ctxbudget.meter import Calibration, Route, Tally
 
 REPLAYED = 64  # of a long log, only this many of the last events calibrate, so that compacted history is not counted
@@ -30,6 +31,7 @@ class Session:
         self.history: list[Node] = []  # the nodes behind the tally's items: not the system prompt, nor empty ones
         self.pins = Pins()
         self.calibration = Calibration()
+        self.between_turns = False
         self.adapter_window: int | None = None
         self._request = _Header()
         self._routes: dict[tuple[str, str], Route] = {}
@@ -52,6 +54,8 @@ class Session:
                 self._place(Node.of(event.seq, event.entry), event.replaces)
             elif isinstance(event, protocol.Summarized):
                 self._summary = event.text
+            elif isinstance(event, protocol.Ended):
+                self.between_turns = True
             elif isinstance(event, protocol.Commanded):
                 self.pins.obey(event.name, event.args)
             else:
@@ -67,12 +71,12 @@ class Session:
             case protocol.Sized(window):
                 self.adapter_window = window
             case protocol.Configured(meter, compaction):
-                given = ("meter", meter), ("compaction", compaction)
-                self.config = load_config([{"id": ENTRY_IDS[section][0], "config": each} for section, each in given])
+                self.config = _config(meter=meter, compaction=compaction)
                 self._routes.clear()
 
     def _place(self, node: Node, replaces: tuple[int, int] | None) -> None:
         if replaces is None:
+            self.between_turns = False
             self._rewritten |= not self.nodes
             self.nodes.append(node)
             if node.source == USER:
@@ -108,7 +112,7 @@ class Session:
 
     def _rewound(self) -> Tally:
         """The tally under the present header, cut back to what has not changed."""
-        route = self.route_to(self._request.config.provider, self._request.config.model)
+        route = self.route_to(self.provider, self._request.config.model)
         lead = self._lead
         header = CHAT.header(_body(self._request), [node.message for node in self.nodes[:lead] if node.message])
         tally, kept = self._tally, 0
@@ -130,6 +134,11 @@ class Session:
         return tally
 
     @property
+    def provider(self) -> str:
+        """As DSH names it."""
+        return self._request.config.provider
+
+    @property
     def _lead(self) -> int:
         return int(bool(self.nodes) and self.nodes[0].sent.role == "system")
 
@@ -137,7 +146,7 @@ class Session:
         if (provider, model) not in self._routes:
             # DSH's own DeepSeek routes speak Messages. It does not tell which API another adapter speaks.
             format = "anthropic" if provider.startswith("deepseek-") else CHAT.name
-            self._routes[provider, model] = Route.resolve(self.config, provider or None, model, format)
+            self._routes[provider, model] = Route.resolve(self.config, _provider(provider), model, format)
         return self._routes[provider, model]
 
     def window_for(self, route: Route, adapter_window: int | None) -> Window | None:
@@ -181,3 +190,16 @@ def _body(header: _Header) -> Json:
     effort = header.config.reasoning_effort
     tools = [{"type": "function", "function": tool} for tool in header.tools]
     return {"model": header.config.model, "tools": tools, "reasoning_effort": "none" if effort == "off" else effort}
+
+
+def _config(**configs: Any) -> Config:
+    """Policies may name a provider as DSH does or as the rest of ctxbudget does."""
+    config = load_config([{"id": ENTRY_IDS[section][0], "config": each} for section, each in configs.items()])
+
+    def renamed(section: Any) -> Any:
+        tables = {table: getattr(section, table) for table in ("provider_policies", "model_policies")}
+        for table, policies in tables.items():
+            tables[table] = tuple(replace(each, provider=_provider(each.provider or "")) for each in policies)
+        return replace(section, **tables)
+
+    return replace(config, meter=renamed(config.meter), compaction=renamed(config.compaction))

@@ -123,6 +123,7 @@ export class Mirror {
       if (isSurfaceEvent(event)) this.#place(event)
       else if (type === 'request/context') this.#unsent.push({ type: 'sized', window: data.contextWindow })
       else if (type === 'compaction/summary') this.#unsent.push({ type: 'summarized', text: textOf(data.rawOutput) })
+      else if (type === 'turn/end') this.#unsent.push({ type: 'ended' })
       else if (type === 'image/offload') this.#reprice()
       else if (type === 'command/run' && /^(un)?pin$/.test(data.name)) {
         this.#unsent.push({ type: 'commanded', name: data.name, args: data.args })

@@ -21,6 +21,14 @@ function answer(line) {
   Atomics.notify(shared, 0)
 }
 
+function isAnswer(line) {
+  try {
+    return JSON.parse(line)?.constructor === Object
+  } catch {
+    return false
+  }
+}
+
 function start() {
   const child = spawn(command[0], command.slice(1), { cwd, stdio: ['pipe', 'pipe', 'inherit'], windowsHide: true })
   const waiting = []
@@ -50,8 +58,8 @@ function start() {
   child.stdin?.on('error', () => {}) // 'exit' follows
   if (child.stdout) {
     createInterface({ input: child.stdout }).on('line', (line) => {
-      // Whatever else a line is, something printed it while Python was starting.
-      if (running !== send || !waiting.length || !line.startsWith('{')) return
+      // Something may print while Python starts, and a process that is killed may leave half an answer.
+      if (running !== send || !waiting.length || !isAnswer(line)) return
       waiting.shift()
       answers += 1
       watch()
