@@ -48,6 +48,15 @@ def test_opaque_reasoning_is_priced_from_its_reported_tokens(tmp_path):
     assert rows(write(tmp_path / "log", log))[1].error < 0.005
 
 
+def test_a_log_that_omits_its_tools_is_metered_as_having_some(tmp_path):
+    def growth(**header):
+        thought = {"content": [{"type": "reasoning", "text": words(400)}, {"type": "text", "text": "b"}]}
+        log = DshLog(**header).user("a").event("assistant/message", message=thought, usage={"inputTokens": 3000})
+        return rows(write(tmp_path / "log", log.user("c").reply("d", 3410)))[1].predicted - 3000
+
+    assert growth(tools="{{tools}}") == growth() > 400
+
+
 @pytest.mark.parametrize(("next_usage", "held"), [(5020, True), (9000, False)])
 def test_a_failure_is_not_billed_and_leaves_the_occupancy(tmp_path, next_usage, held):
     log = PiLog().user("a").reply("b", 5000).user("c").reply("", 0, stop="error").reply("d", next_usage)
@@ -123,6 +132,12 @@ def test_a_long_conversation_shows_requests_1_5_15_its_peak_and_its_last(tmp_pat
     pairs = [pair(chat(turn), 9000 if turn == 17 else 500 + turn) for turn in range(20)]
     _, (conversation,) = audited(write(tmp_path / "pairs", pairs))
     assert [row.number for row in conversation.highlights()] == [1, 5, 15, 18, 20]
+
+
+@pytest.mark.parametrize("option", [{"window": 0}, {"window": "8k"}, {"trim_fixed": -1}])
+def test_a_bad_option_is_named(option):
+    with pytest.raises(ConfigError, match=next(iter(option))):
+        audit("unread", **option)
 
 
 def test_percentiles_are_by_nearest_rank():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from ctxbudget.compaction.policy import Policy
 from ctxbudget.config import Config
 from ctxbudget.engine.window import find_window
+from ctxbudget.errors import ConfigError
 from ctxbudget.logs import Hints, Setup
 from ctxbudget.meter import Route
 
@@ -21,6 +22,11 @@ class Options:
     trim_fixed: int = 0
     price_as: str | None = None
     show_content: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value, least in (("window", self.window, 1), ("trim_fixed", self.trim_fixed, 0)):
+            if value is not None and (type(value) is not int or value < least):
+                raise ConfigError(f"{name} must be a whole number of tokens, at least {least}, not {value!r}")
 
     @property
     def hints(self) -> Hints:

@@ -6,11 +6,13 @@ unexplained, and stays that size, so that text which a harness slips in later is
 
 from hashlib import blake2b
 
+from msgspec.structs import replace
+
 from ctxbudget.audit.cost import Charge, Till
 from ctxbudget.audit.options import Options
 from ctxbudget.audit.rows import Audited, Change, Failure, Result, Row
 from ctxbudget.compaction.policy import Policy
-from ctxbudget.formats.view import Item, Usage
+from ctxbudget.formats.view import Header, Item, Tool, Usage
 from ctxbudget.logs import Request, Setup, Transcript
 from ctxbudget.meter import Calibration, Reading, Scale, Tally
 from ctxbudget.meter.calibration import spread
@@ -77,7 +79,7 @@ class _Walker:
 
     def _set_up(self, setup: Setup) -> Change | None:
         before, self.setup = self.setup, setup
-        old, new = before.header if before else None, setup.header
+        old, new = self.tally.header if before else None, _header(setup)
         if before and old and (before.provider, old.model, before.api) == (setup.provider, new.model, setup.api):
             if old != new:
                 self.tally.set_header(new)
@@ -89,7 +91,8 @@ class _Walker:
         if old == new:
             return None
         price = self.tally.route.template.header(new)
-        self.tools, self.drops_reasoning = dict(price.tools), price.reasoning == "turn"
+        self.tools = dict(price.tools) if setup.header.tools else {}
+        self.drops_reasoning = price.reasoning == "turn"
         if old is None:
             return None
         if old.model != new.model:
@@ -190,6 +193,13 @@ class _Results:
                     self._audited.results.append(result)
                 self._copies[part.text] = copies + 1
                 self._live.append((position, part.id, part.text, result))
+
+
+def _header(setup: Setup) -> Header:
+    """A harness has tools though its log omits them, and some models keep earlier reasoning only beside tools."""
+    if setup.omits_fixed and not setup.header.tools:
+        return replace(setup.header, tools=(Tool("unlogged", raw={}),))
+    return setup.header
 
 
 def _with_fixed(reading: Reading, tokens: int) -> Reading:
