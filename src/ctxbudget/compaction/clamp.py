@@ -13,7 +13,6 @@ from ctxbudget.errors import InputError
 
 NARROW = "Narrow the query to get the rest."
 SCAN = 100_000  # characters of one result that are searched for values
-VALUES = 0.2  # the part of a clamped result that may list values from what was cut
 
 Writer = Callable[[int], str]  # the result in about this many characters
 
@@ -70,6 +69,11 @@ def pruned(text: str, chars: int, hint: str, values: list[Detail]) -> str:
     return _cut_json(value, _shrink(value, chars, {}, 0), len(text), hint, listing(values), ascii_only=False)
 
 
+def _values_room(chars: int) -> int:
+    """What may go to values from the cut part: a fifth, but most of a very small result, since they are denser."""
+    return max(chars // 5, min(chars * 2 // 3, 600))
+
+
 def _ends(text: str, chars: int, middle: str) -> str:
     head, tail = _cut_points(text, chars)
     return f"{text[:head]}\n{middle}\n{text[tail:]}" if chars else middle
@@ -110,7 +114,7 @@ def _text_writer(text: str, hint: str, expected: int) -> Writer:
             if len(line) <= spare:
                 saved.append(line)
                 spare -= len(line)
-        chosen = best(found, min(int(chars * VALUES), spare))
+        chosen = best(found, min(_values_room(chars), spare))
         saved.append(listing([found[index] for index in chosen], " ".join(saved)))
         return _cut_text(text, max(chars - sum(map(len, saved)), 0), hint, saved)
 
@@ -143,7 +147,7 @@ def _json_writer(value: Any, length: int, hint: str, *, ascii_only: bool) -> Wri
     sizes: dict[int, int] = {}
 
     def write(chars: int) -> str:
-        partial = _shrink(value, int(chars * (1 - VALUES)), sizes, 0)
+        partial = _shrink(value, chars - _values_room(chars), sizes, 0)
         shown = jsonio.compact(partial)
         missing = [each for each in found if (each.name or each.text.partition("=")[2] or each.text) not in shown]
         saved = listing([missing[index] for index in best(missing, chars - len(shown))])

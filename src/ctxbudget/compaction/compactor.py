@@ -200,7 +200,8 @@ class _Compaction:
     def _shrink_newest(self, draft: Draft) -> None:
         tally = draft.layout.tally
         results = dict(draft.results(unit_starts(tally.items)[-1] if tally.items else 0))
-        room = self.targets.results_room(tally.reading().total - sum(results.values()))
-        if sum(results.values()) > room:
+        total = tally.reading().total
+        if total > self.targets.usable:  # the model has not read them yet, so the trigger alone does not cut them
+            room = self.targets.results_room(total - sum(results.values()))
             limit = max(fair_share(list(results.values()), room), LEAST_RESULT)
             draft.clamp(((spot, limit) for spot in results), with_media=True)

@@ -12,7 +12,7 @@ from ctxbudget.meter import Budget, Measurement, Scale, share
 
 GOAL = 0.75  # of the trigger, so that the next compaction is far off
 WORTH = 1 / 8  # of the trigger: with less than this to fold, a compaction would only break the cache
-NEWEST_RESULTS = 1 / 4  # of the trigger: rather than cut the newest results below this, stay over it
+NEWEST_RESULTS = 1 / 4  # of the trigger: what a checkpoint leaves to the newest results
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +87,7 @@ class Targets:
             return foldable + results - least_results >= min(self.worth, self.window // 50)
         if floor > self.goal:
             return False  # the next compaction would be a few turns away, so put this one off while there is room
-        return foldable + max(results - self.results_room(total - results), 0) >= self.worth
+        return foldable >= self.worth
 
     def checkpoint_room(self, fixed: int, newest: int, least_newest: int) -> int:
         """What a checkpoint may take beside `fixed` (all that cannot be cut) and the newest unit."""
@@ -101,8 +101,8 @@ class Targets:
         )
 
     def results_room(self, rest: int) -> int:
-        """What the newest unit's results may take beside the `rest` of the request."""
-        return self.trigger - rest if self.trigger - rest >= self.newest_results else self.usable - rest
+        """What the newest unit's results may take beside the `rest` of the request, once they must be cut."""
+        return self.trigger - rest if self.trigger - rest >= 2 * self.newest_results else self.usable - rest
 
 
 def select(sizes: Sequence[int], starts: Sequence[int], retain: int, most: int) -> int:
