@@ -1,10 +1,13 @@
 """Chooses among details, and writes them on one line."""
 
+import re
 from collections.abc import Sequence
 
 from ctxbudget.compaction.values import Detail
 
 CHARS_PER_TOKEN = 3
+
+_INDEX = re.compile(r"\[0\]|\[[\d,]+\]$")  # braces show where a row starts, and a first row needs no number
 
 
 def length(text: str) -> int:
@@ -43,7 +46,7 @@ def listing(chosen: Sequence[Detail], beside: str = "") -> str:
             cells = [text.partition("=")[2] or text for text in members] if keys == columns else members
             shown[-1] += f" {{{', '.join(cells)}}}"
         elif group and members:
-            shown.append(f"{group if rows_of is None else rows_of} {{{_joined(members)}}}".lstrip())
+            shown.append(f"{_INDEX.sub('', group)} {{{_joined(members)}}}".lstrip())
         else:
             shown.append(group or _joined(members))
         table, columns = rows_of, keys

@@ -91,9 +91,11 @@ def _ranked(notes: Notes, actions: list[Action], count: Counter, visible: Collec
         values = []
         for position, detail in enumerate(action.details):
             text, name, weight = detail.text, detail.name, detail.weight
+            if name in in_heads[index] or text in heads[index]:
+                continue
             if not name:
                 worth = weight * fade
-            elif homes[name] == index and heat[name] and name not in in_heads[index]:
+            elif homes[name] == index and heat[name]:
                 worth = heat[name]
             else:  # shown elsewhere; but a label, a key or a row says more than the name did there
                 worth = 0.0 if text == name else 0.2 * min(weight, TELLING) * fade
