@@ -11,6 +11,7 @@ import argparse
 import asyncio
 import random
 import sys
+import tempfile
 import threading
 from functools import cache
 
@@ -60,13 +61,13 @@ class User:
         return sum(not exchange.summary for exchange in self._provider.log)
 
 
-def by_proxy(format, url, user, window):
-    with proxied(url, window=window) as client:
+def by_proxy(format, url, user, **options):
+    with proxied(url, **options) as client:
         user.run(sender(client, format))
 
 
-def by_wrap(format, url, user, window):
-    client = ctxbudget.wrap(sdk(format, url), window=window)
+def by_wrap(format, url, user, **options):
+    client = ctxbudget.wrap(sdk(format, url), **options)
     calls = (
         client.messages if format == CLAUDE else client.responses if format == RESPONSES else client.chat.completions
     )
@@ -79,17 +80,17 @@ def sdk(format, url, asynchronous=False):
     return (openai.AsyncOpenAI if asynchronous else openai.OpenAI)(base_url=url + "/v1", api_key="k")
 
 
-def by_langchain(format, url, user, window):
-    options = {"model": MODELS[format], "api_key": "k", "max_tokens": 2048}
-    options["http_client"] = ctxbudget.http_client(window=window)
+def by_langchain(format, url, user, **options):
+    settings = {"model": MODELS[format], "api_key": "k", "max_tokens": 2048}
+    settings["http_client"] = ctxbudget.http_client(**options)
     if format == CLAUDE:
         from langchain_anthropic import ChatAnthropic
 
-        model = ChatAnthropic(base_url=url, model_kwargs={"cache_control": {"type": "ephemeral"}}, **options)
+        model = ChatAnthropic(base_url=url, model_kwargs={"cache_control": {"type": "ephemeral"}}, **settings)
     else:
         from langchain_openai import ChatOpenAI
 
-        model = ChatOpenAI(base_url=url + "/v1", **options)
+        model = ChatOpenAI(base_url=url + "/v1", **settings)
     run_langchain(model, user)
 
 
@@ -106,8 +107,8 @@ def run_langchain(model, user, *middleware):
             agent.invoke({"messages": [("user", prompt)]}, {"configurable": {"thread_id": "1"}}, durability="exit")
 
 
-def by_pydantic_ai(format, url, user, window):
-    run_pydantic_ai(format, url, user, ctxbudget.async_http_client(window=window))
+def by_pydantic_ai(format, url, user, **options):
+    run_pydantic_ai(format, url, user, ctxbudget.async_http_client(**options))
 
 
 def run_pydantic_ai(format, url, user, http, *capabilities):
@@ -138,11 +139,11 @@ def run_pydantic_ai(format, url, user, http, *capabilities):
     asyncio.run(run())
 
 
-def by_openai_agents(format, url, user, window):
+def by_openai_agents(format, url, user, **options):
     import agents
 
     agents.set_tracing_disabled(True)
-    client = ctxbudget.wrap(sdk(format, url, asynchronous=True), window=window)
+    client = ctxbudget.wrap(sdk(format, url, asynchronous=True), **options)
     agents.set_default_openai_client(client, use_for_tracing=False)
     agent = agents.Agent(
         name="shop", instructions=SYSTEM, model=MODELS[format], tools=[agents.function_tool(user.tool())]
@@ -158,15 +159,15 @@ def by_openai_agents(format, url, user, window):
 
 
 def deepagents(format, url, user, window):
-    from deepagents.backends import StateBackend
+    from deepagents.backends import FilesystemBackend
     from deepagents.middleware import summarization
     from langchain_openai import ChatOpenAI
 
     model = ChatOpenAI(model=MODELS[format], api_key="k", base_url=url + "/v1", profile={"max_input_tokens": window})
     prompt = SUMMARY_MARK + summarization.DEEPAGENTS_DEFAULT_SUMMARY_PROMPT
-    run_langchain(
-        model, user, summarization.create_summarization_middleware(model, StateBackend(), summary_prompt=prompt)
-    )
+    with tempfile.TemporaryDirectory() as folder:
+        backend = FilesystemBackend(root_dir=folder, virtual_mode=True)
+        run_langchain(model, user, summarization.create_summarization_middleware(model, backend, summary_prompt=prompt))
 
 
 def pydantic_ai_harness(format, url, user, window):
@@ -193,19 +194,19 @@ DOORS = [
 PEERS = {deepagents: by_langchain, pydantic_ai_harness: by_pydantic_ai}  # and the door whose run is the same
 
 
-def run(door, format, *, turns=200, window=64_000, real_window=None, huge_result=None):
+def run(door, format, *, turns=200, window=64_000, real_window=None, huge_result=None, **options):
     """The provider after the run, whether it saw every decision, and the kind of each rejection."""
     provider = Summariser(format, window=real_window or window)
     user = User(provider, turns, huge_result)
     with ProviderServer(provider) as server:
-        door(format, server.url, user, window)
+        door(format, server.url, user, window=window, **options)
     refusals = [classify(error.body) for _, error in provider.rejections]
     return provider, keeps_decisions(user, provider), [each.kind if each else "invalid" for each in refusals]
 
 
 @cache
 def everything(door, format, huge_result):
-    return run(door, format, window=UNLIMITED, huge_result=huge_result)[0].cost
+    return run(door, format, window=UNLIMITED, huge_result=huge_result, observe=True)[0].cost
 
 
 def main():

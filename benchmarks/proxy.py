@@ -18,7 +18,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import count
-from statistics import median
+from statistics import median, quantiles
 
 import aiohttp
 import psutil
@@ -111,6 +111,11 @@ def cpu_ms(process):
     return sum(psutil.Process(process.pid).cpu_times()[:2]) * 1000
 
 
+def best_tenth(times):
+    """On a busy machine, the turns that did not wait for a core."""
+    return quantiles(times, n=10)[0]
+
+
 def latency(url, proxies, turns, title, first_result):
     bodies = growing(100_000, first_result, first_result)
     lines = {"direct": Line(url), **{name: Line(process.url) for name, process in proxies.items()}}
@@ -131,8 +136,9 @@ def latency(url, proxies, turns, title, first_result):
     print(f"{title}: {turns} turns, up to {said['x-ctxbudget-tokens']} tokens, action {said['x-ctxbudget-action']}")
     print(f"  json.loads + json.dumps  {median(times['json']):6.2f} ms")
     for name, process in proxies.items():
-        added, cpu = median(times[name]) - median(times["direct"]), (cpu_ms(process) - started[name]) / turns
-        print(f"  {name:24} {added:6.2f} ms added, {cpu:.2f} ms of CPU")
+        usual, best = (pick(times[name]) - pick(times["direct"]) for pick in (median, best_tenth))
+        cpu = (cpu_ms(process) - started[name]) / turns
+        print(f"  {name:24} {usual:6.2f} ms added, {best:.2f} in the best tenth, {cpu:.2f} ms of CPU")
 
 
 async def streams(proxy, number=200, events=600):

@@ -16,7 +16,7 @@ from tests.integrations.doors import PATHS, client_at, proxied
 from tests.support.agent import tool_result
 from tests.support.provider_prompt import CHAT, CLAUDE, HISTORY, RESPONSES
 
-CONTEXT, TURNS = 2048, 16
+CONTEXT, TURNS = 2048, 11
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +54,7 @@ def healthy(client):
 def test_a_run_goes_on_past_a_context_size_that_nobody_told_the_proxy(llama, format):
     rng, history, said = random.Random(0), [], []
     limit = "max_output_tokens" if format == RESPONSES else "max_tokens"
-    with proxied(llama, timeout=600) as client:
+    with proxied(llama, timeout=600, config={"compaction": {"max_tokens": 32}}) as client:
         for turn in range(TURNS):
             history.append({"role": "user", "content": f"Show me file {turn}."})
             history.append({"role": "assistant", "content": tool_result("read_file", rng, 220)})

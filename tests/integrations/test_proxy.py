@@ -323,3 +323,18 @@ def test_a_client_that_hangs_up_after_its_answer_is_still_counted():
             with client_at(client.base_url) as once:
                 once.post(PATHS[CHAT], json=HELLO, headers={NAME: "ann"})
         assert metric(client, 'requests_total{format="openai-chat",status="200"}') == 20
+
+
+def test_requests_recorded_from_the_harness_are_served(data):
+    with zstandard.open(data / "dsh/wire/pressure.jsonl.zst", "rt", encoding="utf-8") as lines:
+        rows = [json.loads(line) for line in lines]
+    actions = {}
+    with relay(window=1_000_000) as (client, seen):
+        for row in rows:
+            headers = {name: value for name, value in row["headers"].items() if name != "content-length"}
+            response = client.post(row["path"], json=row["body"], headers=headers)
+            assert seen[-1][1] == response.request.content
+            actions.setdefault("x-deepseek-harness-compact" in headers, set()).add(
+                response.headers["x-ctxbudget-action"]
+            )
+    assert actions == {False: {"none"}, True: {"observed"}}

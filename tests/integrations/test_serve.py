@@ -9,7 +9,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from itertools import cycle, pairwise
+from itertools import cycle
 
 import pytest
 from aiohttp import web
@@ -37,32 +37,53 @@ from tests.support.provider import Provider
 from tests.support.provider_prompt import CHAT, CLAUDE
 from tests.support.provider_server import ProviderServer
 
-WINDOW = 12_000
+WINDOW, TRIGGER = 12_000, 9600
 
 
-def undisturbed(turns):
-    """The requests of a run through one proxy that stays up."""
-    with ProviderServer(provider := Provider(CHAT)) as server, proxied(server.url, window=WINDOW) as client:
-        Agent(CHAT).run(sender(client, CHAT), turns)
-    return provider
+def rewrites(agent, send, provider, turns):
+    """Run the agent. For each request that did not extend the one before: the size that it would have had if it did."""
+    sizes = []
+    for _ in range(turns):
+        before = provider.requests[-1]["messages"] if provider.requests else []
+        request = agent.request()
+        answer = send(request)
+        if (after := provider.requests[-1]["messages"])[: len(before)] != before:
+            reply = max(at for at, message in enumerate(after) if message["role"] == "assistant")
+            sizes.append(provider.count(request | {"messages": before + after[reply:]}))
+        agent.accept(answer)
+    return sizes
 
 
-def rewrites(provider):
-    """How many requests did not extend the one before."""
-    sent = [exchange.request["messages"] for exchange in provider.log if not exchange.summary]
-    return sum(later[: len(earlier)] != earlier for earlier, later in pairwise(sent))
+def all_were_due(sizes):
+    """A process that has seen no usage yet has only its estimate, which may be some way above the provider's count."""
+    return len(sizes) > 2 and min(sizes) > 0.93 * TRIGGER
 
 
 def test_a_killed_proxy_goes_on_with_no_extra_rewrite(tmp_path):
-    provider, agent = Provider(CHAT), Agent(CHAT)
+    provider, agent, sizes = Provider(CHAT), Agent(CHAT), []
     with ProviderServer(provider) as server:
         for _ in range(3):
-            with served(server.url, "--window", WINDOW, "--store", tmp_path / "s.db") as proxy:
-                with client_at(proxy.url) as client:
-                    agent.run(sender(client, CHAT), turns=20)
+            with (
+                served(server.url, "--window", WINDOW, "--store", tmp_path / "s.db") as proxy,
+                client_at(proxy.url) as client,
+            ):
+                sizes += rewrites(agent, sender(client, CHAT), provider, turns=17)
                 proxy.kill()
-    assert 2 < rewrites(provider) <= rewrites(undisturbed(60))
+    assert all_were_due(sizes)
     assert keeps_decisions(agent, provider)
+
+
+def test_a_restarted_proxy_sends_the_same_bytes_and_buys_no_summary_again(tmp_path):
+    provider, agent = Provider(CHAT), Agent(CHAT)
+    with ProviderServer(provider) as server:
+        with proxied(server.url, tmp_path / "s.db", window=WINDOW) as client:
+            agent.run(sender(client, CHAT), turns=22)
+            sender(client, CHAT)(agent.request())
+        sent = len(server.received)
+        with proxied(server.url, tmp_path / "s.db", window=WINDOW) as client:
+            sender(client, CHAT)(agent.request())
+    assert [each.body for each in server.received[sent:]] == [server.received[sent - 1].body]
+    assert b"<cb:checkpoint" in server.received[-1].body
 
 
 def test_two_replicas_on_postgresql_take_turns_with_no_extra_rewrite(postgres_url):  # noqa: F811
@@ -75,8 +96,7 @@ def test_two_replicas_on_postgresql_take_turns_with_no_extra_rewrite(postgres_ur
     ):
         assert "correct-horse" not in process.stdout.readline()
         replicas = cycle([sender(client, CHAT, headers={NAME: "ann"}) for client in (one, other)])
-        agent.run(lambda request: next(replicas)(request), turns=60)
-        assert 2 < rewrites(provider) <= rewrites(undisturbed(60))
+        assert all_were_due(rewrites(agent, lambda request: next(replicas)(request), provider, turns=60))
         other.put("/_ctxbudget/conversations/ann/facts/shipping", json={"text": "Express."})
         agent.run(next(replicas), turns=1)
     assert "Express." in text_of(provider.requests[-1])
