@@ -12,7 +12,7 @@ from typing import Annotated
 
 import typer
 
-from ctxbudget.cli import audit, check, config, count, dsh, fit, forget, replay, serve, shared
+from ctxbudget.cli import audit, check, config, count, dsh, fit, forget, replay, serve, shared, tools
 from ctxbudget.errors import CtxBudgetError
 
 COMMANDS = (
@@ -20,6 +20,7 @@ COMMANDS = (
     audit.audit,
     replay.replay,
     fit.fit,
+    tools.tools,
     check.check,
     config.config,
     serve.serve,

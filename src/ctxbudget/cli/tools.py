@@ -1,0 +1,52 @@
+"""`ctxbudget tools`."""
+
+from typing import Annotated
+
+import typer
+
+from ctxbudget.cli import shared
+from ctxbudget.errors import InputError
+
+Tighten = Annotated[bool, typer.Option("--tighten", help="Print the definitions without their redundant keywords.")]
+Flatten = Annotated[bool, typer.Option("--flatten", help="As --tighten, and flattened too. Handlers must change.")]
+Number = Annotated[int, typer.Option("--set", metavar="N", min=1, help="Which tool set, if conversations differ.")]
+ShowContent = Annotated[bool, typer.Option("--show-content", help="Show descriptions and flattened schemas.")]
+
+
+def tools(
+    paths: shared.Paths,
+    model: shared.Model = None,
+    provider: shared.Provider = None,
+    window: shared.Window = None,
+    as_json: shared.AsJson = False,
+    tighten: Tighten = False,
+    flatten: Flatten = False,
+    number: Number = 1,
+    show_content: ShowContent = False,
+    every: shared.Every = False,
+    format: shared.Format = None,
+    config: shared.ConfigFile = None,
+) -> None:
+    """Show what each tool costs, and what would cost less.
+
+    Reads MCP tools/list results (a file for each server), lists of tool definitions, request bodies, conversations and
+    logs.
+    """
+    from msgspec import structs
+
+    from ctxbudget.audit.schemas import read_tools, review, rewritten
+    from ctxbudget.render.tools import show_tools
+
+    if as_json and (tighten or flatten):
+        raise InputError("--json is the report, and --tighten and --flatten print definitions in its place; give one")
+    options = shared.options(config, window, provider, model, format, show_content=show_content)
+    found = read_tools(paths, options, number)
+    if tighten or flatten:
+        for document in rewritten(found, options, flatten=flatten):
+            shared.write_json(document)
+    elif as_json:
+        skipped = [each._asdict() for each in found.skipped]
+        shared.write_json({**structs.asdict(review(found, options)), "skipped": skipped})
+    else:
+        show_tools(review(found, options), every=every)
+    shared.say_skipped(found.skipped, every=every)
