@@ -59,7 +59,7 @@ def children(owner: Json, key: str) -> list[Json]:
 def number(owner: Json, key: str) -> int:
     """A count of tokens. Some hosts write 12.0, and some write -1 for "none"."""
     value = owner.get(key)
-    if type(value) is int or (isinstance(value, float) and value.is_integer()):
+    if (type(value) is int or (isinstance(value, float) and value.is_integer())) and value < 2**53:
         return max(int(value), 0)
     return 0 if value is None else wrong(f"'{key}'", "a whole number", value)
 

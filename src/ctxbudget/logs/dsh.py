@@ -31,7 +31,7 @@ _PROVIDERS = {"deepseek-official": "deepseek"}
 _FILE = re.compile(r"session(?:\.v(\d+))?\.jsonl(?:\.zstd)?")
 
 
-class _Usage(Struct, rename="camel"):
+class Counts(Struct, rename="camel"):
     input_tokens: Tokens = 0
     output_tokens: Tokens = 0
     cache_read_tokens: Tokens = 0
@@ -53,7 +53,7 @@ class _Block(Struct, rename="camel"):
     content: list["_Block"] = []
 
 
-class _Message(Struct, rename="camel"):
+class Message(Struct, rename="camel"):
     id: str = ""
     content: list[_Block] = []
     tool_call_id: str = ""
@@ -62,7 +62,7 @@ class _Message(Struct, rename="camel"):
 
 class _Chunk(Struct):
     type: str = ""
-    usage: _Usage | None = None
+    usage: Counts | None = None
     reason: Json = {}
 
 
@@ -76,22 +76,31 @@ class _Config(Struct, rename="camel"):
     reasoning_effort: str | None = None
 
 
-class _Header(Struct, rename="camel"):
+class RequestHeader(Struct, rename="camel"):
     config: _Config = field(default_factory=_Config)
     system: str = ""
     tools: list[Json] | str = []
-    message_prefix: list[_Message | str] = []
+    message_prefix: list[Message | str] = []
+
+    def body(self) -> Json:
+        """Its model, effort and tools, as the fields of a Chat Completions request."""
+        body: Json = {"model": self.config.model}
+        if effort := self.config.reasoning_effort:
+            body["reasoning_effort"] = "none" if effort == "off" else effort
+        if self.tools and isinstance(self.tools, list):
+            body["tools"] = [{"type": "function", "function": tool} for tool in self.tools]
+        return body
 
 
-class _Data(_Message, rename="camel"):
-    message: _Message | None = None
+class _Data(Message, rename="camel"):
+    message: Message | None = None
     turn: int | None = None
     step: int | None = None
-    usage: _Usage | None = None
+    usage: Counts | None = None
     interrupted: Any = None
     stream: list[_Streamed] = []
     chunk: _Chunk | None = None
-    header: _Header | None = None
+    header: RequestHeader | None = None
     provider: str = ""
     model: str = ""
     context_window: Tokens | None = None
@@ -116,9 +125,9 @@ class Dsh(Reader):
         self._transcript = Transcript(name, "dsh", "openai-chat")
         self._surface: list[tuple[int, Entry | None]] = []
         self._seq = -1
-        self._header = _Header()
+        self._header = RequestHeader()
         self._window: int | None = None
-        self._streamed: _Usage | None = None  # from a chunk that early versions log as an event
+        self._streamed: Counts | None = None  # from a chunk that early versions log as an event
         self._billed: tuple[tuple[int | None, int | None], int] | None = None  # the latest step, and its request
 
     @staticmethod
@@ -143,7 +152,7 @@ class Dsh(Reader):
     def _event(self, event: _Event) -> None:
         data = event.data
         if event.type in _ROLES:
-            message = _message(_ROLES[event.type], data.message or data)
+            message = chat_message(_ROLES[event.type], data.message or data)
             entry = self._transcript.entry(message) if message else None
             if event.type == "assistant/message" and event.surface_op == "append":
                 self._request(event, [entry] if entry else [], failed=bool(data.interrupted))
@@ -158,7 +167,7 @@ class Dsh(Reader):
             model, provider = data.model or self._header.config.model, data.provider or self._header.config.provider
             usage = data.usage.usage()
             self._transcript.summary(
-                usage, model, _provider(provider), time=seconds(event.time), key=_key(event, usage)
+                usage, model, provider_name(provider), time=seconds(event.time), key=_key(event, usage)
             )
         elif event.type.startswith("request/"):
             self._header, self._window = data.header or self._header, data.context_window or self._window
@@ -166,15 +175,11 @@ class Dsh(Reader):
 
     def _configure(self) -> None:
         header, config = self._header, self._header.config
-        body: Json = {"model": config.model}
-        if config.reasoning_effort:
-            body["reasoning_effort"] = config.reasoning_effort
-        if header.tools and isinstance(header.tools, list):
-            body["tools"] = [{"type": "function", "function": tool} for tool in header.tools]
-        prefix = [_text(each.content) for each in header.message_prefix if isinstance(each, _Message)]
+        body = header.body()
+        prefix = [_text(each.content) for each in header.message_prefix if isinstance(each, Message)]
         body["messages"] = [{"role": "system", "content": text} for text in (header.system, *prefix) if text]
         scrubbed = isinstance(header.tools, str) or header.system.startswith("{{")
-        self._transcript.configure(body, _provider(config.provider), window=self._window, omits_fixed=scrubbed)
+        self._transcript.configure(body, provider_name(config.provider), window=self._window, omits_fixed=scrubbed)
 
     def _request(self, event: _Event, answer: list[Entry], *, failed: bool) -> None:
         data, requests = event.data, self._transcript.requests
@@ -212,7 +217,7 @@ def superseded(names: Collection[str]) -> set[str]:
     return {name for name, version in versions.items() if version < max(versions.values())}
 
 
-def _message(role: str, message: _Message) -> Json | None:
+def chat_message(role: str, message: Message) -> Json | None:
     content = message.content
     if role == "tool":
         id = message.tool_call_id or message.call_id
@@ -234,7 +239,7 @@ def _text(content: list[_Block], kind: str = "text") -> str:
     return "".join(block.text for block in content if block.type == kind)
 
 
-def _provider(name: str) -> str | None:
+def provider_name(name: str) -> str | None:
     return _PROVIDERS.get(name, name) or None
 
 

@@ -14,7 +14,7 @@ from ctxbudget.formats import get_format
 from ctxbudget.formats.view import Item, Media, Part
 from ctxbudget.integrations.dsh.protocol import Entry
 from ctxbudget.jsonio import Json
-from ctxbudget.logs.dsh import _message
+from ctxbudget.logs.dsh import chat_message
 from ctxbudget.meter import Tally
 from ctxbudget.profiles import ItemPrice
 
@@ -44,7 +44,7 @@ class Node:
     @classmethod
     def of(cls, seq: int, entry: Entry) -> "Node":
         role = "system" if entry.role == "developer" else entry.role
-        message = _message(role, entry.message) or ({"role": role, "content": ""} if entry.images else {})
+        message = chat_message(role, entry.message) or ({"role": role, "content": ""} if entry.images else {})
         item = CHAT.item(message) if message else Item("system", ())
         if entry.failed:
             item = replace(item, parts=(replace(item.parts[0], failed=True),))

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from ctxbudget.compaction.compactor import Mode
-from ctxbudget.logs.dsh import _Header, _Message, _Usage
+from ctxbudget.logs.dsh import Counts, Message, RequestHeader
 
 
 class _Tagged(Struct, tag=str.lower, rename="camel"):
@@ -16,7 +16,7 @@ class Entry(Struct, rename="camel"):
     """One of DSH's messages. Each attachment has become the text that the adapter sends with it."""
 
     role: str
-    message: _Message
+    message: Message
     source: str = ""
     failed: bool = False
     images: list[int | None] = []  # each one's tokens; None where the adapter has no price
@@ -28,7 +28,7 @@ class Placed(_Tagged):
     seq: int
     entry: Entry
     replaces: tuple[int, int] | None = None
-    usage: _Usage | None = None
+    usage: Counts | None = None
 
 
 class Repriced(_Tagged):
@@ -39,7 +39,7 @@ class Repriced(_Tagged):
 
 
 class Routed(_Tagged):
-    header: _Header
+    header: RequestHeader
 
 
 class Sized(_Tagged):

@@ -17,7 +17,7 @@ from ctxbudget.integrations.dsh import protocol
 from ctxbudget.integrations.dsh.nodes import CHAT, COMPACTED, FACTS, USER, Node
 from ctxbudget.integrations.dsh.pins import Pins
 from ctxbudget.jsonio import Json
-from ctxbudget.logs.dsh import _Header, _provider
+from ctxbudget.logs.dsh import RequestHeader, provider_name
 from ctxbudget.meter import Calibration, Route, Tally
 
 REPLAYED = 64  # of a long log, only this many of the last events calibrate, so that compacted history is not counted
@@ -33,7 +33,7 @@ class Session:
         self.calibration = Calibration()
         self.between_turns = False
         self.adapter_window: int | None = None
-        self._request = _Header()
+        self._request = RequestHeader()
         self._routes: dict[tuple[str, str], Route] = {}
         self._summary = ""
         self._tally: Tally | None = None
@@ -114,7 +114,7 @@ class Session:
         """The tally under the present header, cut back to what has not changed."""
         route = self.route_to(self.provider, self._request.config.model)
         lead = self._lead
-        header = CHAT.header(_body(self._request), [node.message for node in self.nodes[:lead] if node.message])
+        header = CHAT.header(self._request.body(), [node.message for node in self.nodes[:lead] if node.message])
         tally, kept = self._tally, 0
         self._counted = lead
         if tally is None or tally.route is not route or replace(tally.header, system=header.system) != header:
@@ -146,7 +146,7 @@ class Session:
         if (provider, model) not in self._routes:
             # DSH's own DeepSeek routes speak Messages. It does not tell which API another adapter speaks.
             format = "anthropic" if provider.startswith("deepseek-") else CHAT.name
-            self._routes[provider, model] = Route.resolve(self.config, _provider(provider), model, format)
+            self._routes[provider, model] = Route.resolve(self.config, provider_name(provider), model, format)
         return self._routes[provider, model]
 
     def window_for(self, route: Route, adapter_window: int | None) -> Window | None:
@@ -186,12 +186,6 @@ class Session:
         return markup.notice(lines) if lines else None
 
 
-def _body(header: _Header) -> Json:
-    effort = header.config.reasoning_effort
-    tools = [{"type": "function", "function": tool} for tool in header.tools]
-    return {"model": header.config.model, "tools": tools, "reasoning_effort": "none" if effort == "off" else effort}
-
-
 def _config(**configs: Any) -> Config:
     """Policies may name a provider as DSH does or as the rest of ctxbudget does."""
     config = load_config([{"id": ENTRY_IDS[section][0], "config": each} for section, each in configs.items()])
@@ -199,7 +193,7 @@ def _config(**configs: Any) -> Config:
     def renamed(section: Any) -> Any:
         tables = {table: getattr(section, table) for table in ("provider_policies", "model_policies")}
         for table, policies in tables.items():
-            tables[table] = tuple(replace(each, provider=_provider(each.provider or "")) for each in policies)
+            tables[table] = tuple(replace(each, provider=provider_name(each.provider or "")) for each in policies)
         return replace(section, **tables)
 
     return replace(config, meter=renamed(config.meter), compaction=renamed(config.compaction))
