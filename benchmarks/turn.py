@@ -115,9 +115,8 @@ def compaction(runs):
                 gc.collect()
                 times.append(timed(getattr(chat, method), request))
             assert bool(chat.report.folded) == (name != "prune")
-        print(
-            f"  {name:20} {min(known) / tokenize:.2f} when met turn by turn, {min(cold) / tokenize:.2f} when first seen whole"
-        )
+        known, cold = min(known) / tokenize, min(cold) / tokenize
+        print(f"  {name:20} {known:.2f} when met turn by turn, {cold:.2f} when first seen whole")
 
 
 if __name__ == "__main__":

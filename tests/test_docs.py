@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import agents
 import pytest
 
 from tests.support.provider_server import ProviderServer
@@ -21,6 +22,7 @@ def samples(page, language):
 def test_python_samples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
+    agents.set_tracing_disabled(True)
     with ProviderServer() as server:
         for name, url in {"OPENAI": server.url + "/v1", "ANTHROPIC": server.url}.items():
             monkeypatch.setenv(f"{name}_BASE_URL", url)
@@ -42,7 +44,9 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_shows_what_its_first_command_prints():
     _, *arguments = shlex.split(samples(PAGES[0], "sh")[0].partition("&&")[2])
-    printed = subprocess.run([sys.executable, "-m", "ctxbudget", *arguments], cwd=ROOT, capture_output=True, text=True, check=True)
+    printed = subprocess.run(
+        [sys.executable, "-m", "ctxbudget", *arguments], cwd=ROOT, capture_output=True, text=True, check=True
+    )
     shown = [line for line in samples(PAGES[0], "text")[0].splitlines() if line.strip() != "..."]
     assert len(shown) > 5
     assert [line for line in shown if line not in printed.stdout.splitlines()] == []

@@ -32,7 +32,6 @@ from tests.integrations.doors import (
     text_of,
 )
 from tests.support.agent import Agent
-from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
 from tests.support.provider import Provider
 from tests.support.provider_prompt import CHAT, CLAUDE
 from tests.support.provider_server import ProviderServer
@@ -86,7 +85,7 @@ def test_a_restarted_proxy_sends_the_same_bytes_and_buys_no_summary_again(tmp_pa
     assert b"<cb:checkpoint" in server.received[-1].body
 
 
-def test_two_replicas_on_postgresql_take_turns_with_no_extra_rewrite(postgres_url):  # noqa: F811
+def test_two_replicas_on_postgresql_take_turns_with_no_extra_rewrite(postgres_url):
     provider, agent = Provider(CHAT), Agent(CHAT)
     with (
         ProviderServer(provider) as server,

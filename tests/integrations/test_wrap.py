@@ -2,11 +2,9 @@ import asyncio
 import gc
 import json
 import logging
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
-from pathlib import Path
 
 import anthropic
 import httpx2
@@ -411,17 +409,3 @@ def test_an_abandoned_stream_is_billed_even_if_it_is_collected_inside_the_store(
             thread.join(10)
     assert not store._lock.locked()
     assert ctxbudget.conversation_of(client).usage.requests == 1
-
-
-def test_the_manuals_samples_run(server, monkeypatch):
-    agents = pytest.importorskip("agents")
-    for package in ("langchain_openai", "langchain_anthropic", "pydantic_ai", "google.genai"):
-        pytest.importorskip(package)
-    agents.set_tracing_disabled(True)
-    for name, url in {"OPENAI": server.url + "/v1", "ANTHROPIC": server.url}.items():
-        monkeypatch.setenv(f"{name}_BASE_URL", url)
-        monkeypatch.setenv(f"{name}_API_KEY", "key-a")
-    manual = (Path(__file__).parents[2] / "docs/integrations.md").read_text()
-    for sample in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
-        exec(sample, {})
-    assert "express delivery" in sent(server)

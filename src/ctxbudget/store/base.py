@@ -63,6 +63,6 @@ class Store(Protocol):
         """Remove a named conversation, of one tenant or of all, with its ledger. Returns how many there were."""
 
     def delete_before(self, time: datetime) -> int:
-        """Remove named conversations idle since `time`, and older unnamed entries and rows. Returns how many entries."""
+        """Remove named conversations idle since `time`, and older unnamed entries and rows. Counts the entries."""
 
     def close(self) -> None: ...
