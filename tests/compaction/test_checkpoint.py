@@ -168,3 +168,16 @@ def test_pruned_results_keep_their_ends_values_and_a_reference():
     assert chat.recall(re.search(r'ref "(\w+)"', oldest)[1]) == steps[0][1]["content"]
     assert sent["messages"][-1] is steps[-1][1]
     assert "<cb:" not in text_of(sent)
+
+
+def test_a_record_that_the_user_names_keeps_its_values_before_others():
+    def order(n):
+        items = [{"name": f"Thing {n}{row}", "item_id": f"88{n:02}{row}5511"} for row in range(6)]
+        record = {"order_id": f"W70{n:02}", "status": None, "items": items}
+        return step(n, json.dumps(record), "get_order", order_id=f"W70{n:02}")
+
+    history = [user("Look at my orders."), *map(order, range(20)), user("Return all of W7003.")]
+    text = checkpoint_of(Conversation(window=2400).compact(request(*history)))
+    assert all(f"8803{row}5511" in line_with(text, "W7003") for row in range(6))
+    assert "880455511" not in text
+    assert "status=null" not in text

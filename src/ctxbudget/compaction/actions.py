@@ -15,6 +15,7 @@ from ctxbudget.compaction.values import Detail, details, json_details, parse_jso
 from ctxbudget.formats.view import Part
 
 OWN = 8.0  # a value that the agent has used itself counts this many times one that it has only been shown
+SAID = 4.0  # and one that it has told the user, this many
 SUBJECT = 64  # characters of a call or a remark that its line always shows
 WHOLE_SUBJECT = "(subject)"  # the key of the detail that shows more of them
 SHORT = 240  # a result of up to this many characters is shown whole if there is room
@@ -49,7 +50,7 @@ def scaled(found: list[Detail], factor: float) -> list[Detail]:
 
 def add_remark(actions: dict[str, Action], step: int, after: int, text: str, scan: int) -> None:
     subject, found = _subject(one_line(text, 600), 8.0)
-    actions[f"remark {step}"] = Action(step, after, {}, subject, details=found + scaled(text_details(text, scan), 2.0))
+    actions[f"remark {step}"] = Action(step, after, {}, subject, details=found + scaled(text_details(text, scan), SAID))
 
 
 def add_call(actions: dict[str, Action], step: int, after: int, call: Part, result: Part, scan: int) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ctxbudget.compaction.clamp import clamp_text, how_to_get
-from ctxbudget.compaction.markup import CHECKPOINT, Facts, entry, fact_line
+from ctxbudget.compaction.markup import CHECKPOINT, Facts, entry, fact_line, is_request
 from ctxbudget.compaction.notes import Notes, Words, visible_names
 from ctxbudget.compaction.record import write_record
 from ctxbudget.compaction.words import TAGS, keep_questions, keep_words, write_words
@@ -101,7 +101,7 @@ def _sections(notes: Notes, setting: Setting, room: int, count: Counter, record_
 
     lines = [*before, *write_words(words, texts, questions, latest=latest, numbered=numbered), *after]
     visible = visible_names([*setting.retained, Item("user", (Part("text", "\n".join(lines)),))])
-    record = write_record(
-        notes, min(whole - count("\n".join(lines)) - 2, record_room), count, visible, numbered=numbered
-    )
+    said = [each.text for each in notes.words] + [item.text for item in setting.retained if is_request(item)]
+    room = min(whole - count("\n".join(lines)) - 2, record_room)
+    record = write_record(notes, room, count, visible, said, numbered=numbered)
     return ["\n".join(part) for part in (lines, [record]) if any(part)]

@@ -29,7 +29,7 @@ def best(found: Sequence[Detail], chars: int) -> list[int]:
 def listing(chosen: Sequence[Detail], beside: str = "") -> str:
     """Details with those of a record or a file together, less any name that the line or `beside` already shows.
 
-    A row with the same fields as the one before it gives only their values.
+    A row with the same fields as the last one that named them, or the first of those, gives only their values.
     """
     groups: dict[str, dict[str, Detail]] = {}
     phrases = " ".join([beside, *(detail.text for detail in chosen if detail.text != detail.name)])
@@ -38,18 +38,20 @@ def listing(chosen: Sequence[Detail], beside: str = "") -> str:
         if detail.text != detail.name or detail.key or not (detail.name in phrases or detail.name == detail.group):
             members[detail.text] = detail
     shown: list[str] = []
-    table, columns = None, []
+    table = None
+    columns: list[str] = []
     for group, members in groups.items():
         rows_of = group.rpartition("[")[0] if group.endswith("]") else None
         keys = [text.partition("=")[0] for text in members]
+        follows = rows_of == table and keys == columns[: len(keys)]
         if rows_of is not None and rows_of == table:
-            cells = [text.partition("=")[2] or text for text in members] if keys == columns else members
+            cells = [text.partition("=")[2] or text for text in members] if follows else members
             shown[-1] += f" {{{', '.join(cells)}}}"
         elif group and members:
             shown.append(f"{_INDEX.sub('', group)} {{{_joined(members)}}}".lstrip())
         else:
             shown.append(group or _joined(members))
-        table, columns = rows_of, keys
+        table, columns = rows_of, columns if follows else keys
     return "; ".join(filter(None, shown))
 
 

@@ -62,6 +62,7 @@ _WIDE = re.compile(
 _LABEL_REVERSED = re.compile(r"[\"'$¥€£]?( =:| ?[:=：])? ?[\"']?(\w{0,30}[^\W\d])\b(?: \w{0,30}[^\W\d]\b)?")
 _UNIT = re.compile(r"(?::\d\d){1,2}|%| ?[^\W\d]{1,12}")
 _NUMBER = re.compile(r"[\d.,+#-]+").fullmatch
+_CLOCK = re.compile(r"\d\d?:\d\d").match
 _HAS_DIGIT = re.compile(r"\d").search
 _SOURCE_LINE = re.compile(r"^([\w./@-]{3,200}\.\w{1,8})[:-]\d+[:-](.*)", re.MULTILINE)
 _ID_KEY = re.compile(r"(?i:(?:^|_)(?:id|ids|key|code|number|no|path|url|ref|sku|email)$)|[a-z]Id$").search
@@ -163,9 +164,11 @@ def _scalar(value: Any, group: str, key: str, scan: int) -> Iterator[Detail]:
         yield from (replace(detail, group=detail.group or group or key) for detail in text_details(text, scan))
     elif text:
         coded = isinstance(value, str) and " " not in text and ("_" in text or (text.isupper() and len(text) > 3))
-        exact = coded or (len(text) > 3 and " " not in text and bool(_HAS_DIGIT(text)))
+        exact = coded or (len(text) > 3 and " " not in text and bool(_HAS_DIGIT(text)) and not _CLOCK(text))
         weight = 1.5 if exact else 0.5
-        if key in _TELLING_KEYS or (exact and (not key or _ID_KEY(key))):
+        if value is None:
+            weight = 0.1
+        elif key in _TELLING_KEYS or (exact and (not key or _ID_KEY(key))):
             weight = TELLING
         yield Detail(label + text, text if exact else "", weight, f"{group}.{key}", group)
 
