@@ -24,7 +24,7 @@ MODELS = (
 )
 COMPACTION = {
     "headroomTokens": 65536,
-    "providerPolicies": [{"provider": "local", "thresholdRatio": 0.6}],
+    "providerPolicies": [{"provider": "local", "thresholdRatio": 0.6, "retainTokens": 1000}],
     "modelPolicies": [
         {"provider": PROVIDER, "model": EARLY, "thresholdRatio": 0.57, "summarizationModel": MODEL, "maxTokens": 777},
         {"provider": PROVIDER, "model": BY_RATIO, "retainRatio": 0.13},
