@@ -4,6 +4,8 @@ msgspec does the work. It refuses lone surrogates, which real requests and logs 
 """
 
 import json
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -16,6 +18,18 @@ MAX_BYTES = 128 * 1024 * 1024
 MAX_MESSAGES = 100_000
 MAX_DEPTH = 200
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+
+CURLY_QUOTES = ("“", "”", "‘", "’", "„")
+
+_WORTH_COUNTING = 8 << 20  # bytes; parsed, a document can take 25 times its size
+_SLIPS = {
+    CURLY_QUOTES: "a curly quote",
+    ("\xa0",): "a no-break space",
+    ("\ufeff",): "a byte-order mark",
+    ("//", "/*"): "a comment",
+    ("```",): "a Markdown fence",
+}
+_PYTHON = ("'", "True", "False", "None")
 
 _decode = msgspec.json.Decoder().decode
 _encode = msgspec.json.Encoder().encode
@@ -32,8 +46,46 @@ def loads(data: bytes | str) -> Any:
             return json.loads(data)
     except RecursionError:
         raise LimitError(TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        raise InputError(f"not valid JSON: {_cause(error)}: line {error.lineno} column {error.colno}") from None
+    except UnicodeError:
+        raise InputError("not valid JSON: not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
         raise InputError(f"not valid JSON: {error}") from None
+
+
+def slip_at(text: str, position: int) -> str | None:
+    """What a word processor or a web page has left at the place where a parser stopped."""
+    return next((name for starts, name in _SLIPS.items() if text.startswith(starts, position)), None)
+
+
+def _cause(error: json.JSONDecodeError) -> str:
+    text, position = error.doc, error.pos
+    if text.startswith(_PYTHON, position):
+        return "Python's notation, where json.dump would write JSON"
+    if text.startswith(("]", "}"), position) and text[max(position - 200, 0) : position].rstrip().endswith(","):
+        return "a trailing comma"
+    return slip_at(text, position) or error.msg.removesuffix(" at")
+
+
+def check_messages(number: int) -> None:
+    if number > MAX_MESSAGES:
+        raise LimitError(f"more than the limit of {MAX_MESSAGES:,} messages in one request")
+
+
+def check_unparsed(data: bytes, *history_keys: str) -> None:
+    """Refuse a large request for its number of messages without building them. Any other fault is left to `loads`."""
+    if len(data) < _WORTH_COUNTING:
+        return
+    seen = count(1)
+
+    class Message(msgspec.Struct):
+        def __post_init__(self) -> None:
+            check_messages(next(seen))
+
+    request = msgspec.defstruct("Request", [(key, list[Message], ()) for key in history_keys])
+    with suppress(ValueError, RecursionError):
+        msgspec.json.decode(data, type=request)
 
 
 def dumps(value: Any) -> bytes:
@@ -41,7 +93,7 @@ def dumps(value: Any) -> bytes:
     try:
         return _encode(value)
     except UnicodeError:
-        return json.dumps(value, separators=(",", ":")).encode()
+        return json.dumps(value, separators=(",", ":"), default=msgspec.to_builtins).encode()
 
 
 def compact(value: Any) -> str:

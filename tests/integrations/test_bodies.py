@@ -1,10 +1,11 @@
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctxbudget import InputError, jsonio
+from ctxbudget import InputError, LimitError, jsonio
 from ctxbudget.integrations import bodies
 from ctxbudget.integrations.bodies import Bodies
 
@@ -46,3 +47,19 @@ def test_a_body_that_breaks_after_a_known_start_is_an_error(ending):
     parser.parse(start + b"1,2,3,4]}", "input", "t")
     with pytest.raises(InputError):
         parser.parse(start + ending, "input", "t")
+
+
+def test_too_many_messages_are_refused_before_they_are_built():
+    body = b'{"input": [%s{}]}' % (b"{}," * 10_000_000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(LimitError, match="100,000 messages"):
+            Bodies(1 << 20).parse(body, "input", "t")
+        assert tracemalloc.get_traced_memory()[1] < len(body)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("history", [[{"content": "x" * 100}] * 100_000, "x" * (9 << 20)], ids=["list", "text"])
+def test_a_large_request_within_the_limit_is_parsed(history):
+    assert Bodies(1 << 20).parse(jsonio.dumps({"input": history}), "input", "t") == {"input": history}

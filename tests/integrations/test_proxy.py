@@ -250,8 +250,9 @@ def test_a_request_past_a_limit_is_refused(monkeypatch):
             ),
             client.post(PATHS[CHAT], json={"messages": HELLO["messages"] * 11}),
             *(client.post(PATHS[CHAT], content=nested % (b"[" * depth + b"]" * depth)) for depth in (300, 100_000)),
+            client.post(PATHS[CHAT], json=HELLO | {"metadata": json.loads("[" * 200 + "]" * 200)}),
         ]
-    assert [response.status_code for response in refused] == [413] * 6 + [400] * 2
+    assert [response.status_code for response in refused] == [413] * 6 + [400] * 3
     assert seen == []
 
 

@@ -28,7 +28,7 @@ def decoded(response: Any) -> Any:
     if isinstance(response, bytes | bytearray | memoryview):
         response = str(response, "utf-8-sig", "replace")
     if isinstance(response, str):
-        return _parsed(response.lstrip("\ufeff \t\r\n"))
+        return _parsed(response.lstrip())
     if isinstance(response, Iterable) and not isinstance(response, Mapping) and not hasattr(response, "model_dump"):
         # Beside each chunk, OpenAI's stream helper holds a snapshot of the whole reply so far.
         events: list[Any] = [getattr(event, "chunk", event) for event in response]

@@ -29,6 +29,7 @@ class Bodies:
         self._prefixes: Lru[tuple[str, int, bytes], _Prefix] = Lru(max_bytes)
 
     def parse(self, content: bytes, history_key: str, tenant: str) -> Any:
+        jsonio.check_unparsed(content, history_key)
         if not STEP < len(content) <= jsonio.MAX_BYTES:
             return jsonio.loads(content)
         try:

@@ -16,8 +16,10 @@ from ctxbudget import jsonio
 from ctxbudget.conversation import Conversation
 from ctxbudget.engine.reader import Via
 from ctxbudget.engine.report import Report
+from ctxbudget.engine.snapshot import copy_json
 from ctxbudget.errors import CannotFit, LimitError
 from ctxbudget.formats import read_reply
+from ctxbudget.formats.fields import without
 from ctxbudget.formats.view import Usage
 from ctxbudget.integrations.calls import Call, decompressed, digest
 from ctxbudget.integrations.gateway import Gateway
@@ -196,8 +198,8 @@ class Exchange(Generic[A]):
         format, gateway = self._call.format, self._gateway
         request = gateway.bodies.parse(content, format.history_key, self._scope.tenant)
         messages = format.messages(request)
-        if len(messages) > jsonio.MAX_MESSAGES:
-            raise LimitError(f"more than the limit of {jsonio.MAX_MESSAGES:,} messages in one request")
+        jsonio.check_messages(len(messages))
+        copy_json(without(request, (format.history_key, *format.header_keys)))  # for the depth of what nothing reads
         self._given = self._sent = request
         self._conversation = gateway.bound or gateway.pool.serving(self._scope, format, messages, len(content))
         return self._conversation
