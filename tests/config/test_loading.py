@@ -31,7 +31,7 @@ def threshold(source):
     return load_config(source).compaction_for(None, None).threshold_ratio
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("name", "text"),
@@ -54,7 +54,20 @@ def test_any_mapping_or_list_of_rows_is_a_configuration():
 @pytest.mark.parametrize(
     ("name", "text", "encoding", "cause"),
     [
-        ("c.toml", TOML, "utf-16", "save it as UTF-8"),
+        ("c.toml", TOML, "gbk", "save it as UTF-8"),
+        ("c.toml", "[meter]\ndefault_tokenizer = “a”", "utf-8", "line 2, column 21); that is a curly quote"),
+        ("c.toml", 'meter.default_tokenizer = "C:\\Users\\a.json"', "utf-8", "in single quotes"),
+        ("c.toml", 'meter.default_tokenizer = "C:\\models\\a.json"', "utf-8", "in single quotes"),
+        ("c.toml", 'meter.default_tokenizer = "qwen\\tokenizer.json"', "utf-8", "default_tokenizer: holds a control"),
+        ("c.toml", "compaction.context_window = " + "9" * 20, "utf-8", "context_window: expected `int` <="),
+        ("c.json", '{"budget": {},}', "utf-8", "trailing comma"),
+        ("c.yml", "- id: “compaction-basic”\n  config: {auto: false}", "utf-8", "curly quotes"),
+        ("c.yml", "budget:\n  retrieval_tools: [‘a’]", "utf-8", "retrieval_tools[0]: starts with a curly quote"),
+        ("c.yml", "- id: compaction-basic\n  config:\n  maxTokens: 5", "utf-8", "`maxTokens` must be indented"),
+        ("c.yml", "- id: a\n\tconfig: {}", "utf-8", "'\\t' that cannot start"),
+        ("c.yml", "- id: a\n\x1a", "utf-8", "control character"),
+        ("c.yml", "- id: !!bool a", "utf-8", "its tag"),
+        pytest.param("c.toml", "#" * (5 << 20), "utf-8", "limit of 4 MiB", id="large"),
         ("c.yml", YAML, "gbk", "save it as UTF-8"),
         ("c.toml", "[budget]\nfixed =\xa00.1", "utf-8", "no-break space"),
         ("c.toml", "\n[budget", "utf-8", "cannot be parsed"),
@@ -63,7 +76,7 @@ def test_any_mapping_or_list_of_rows_is_a_configuration():
         ("c.yml", "- !!python/object/apply:os.getcwd []", "utf-8", "constructor"),
         ("c.yml", "just words", "utf-8", "not str"),
         ("c.yml", "- id: compaction-basic\n  config: {maxTokens: !!js 1+1}", "utf-8", "maxTokens: expected `int`"),
-        pytest.param("c.json", "[" * 100_000, "utf-8", "nested too deeply", id="deep"),
+        pytest.param("c.yml", "- " * 5000, "utf-8", "nested too deeply", id="deep"),
         ("c.toml", "[budget]\nenforced = true", "utf-8", "budget.enforced: unknown key"),
         ("pyproject.toml", "[project]", "utf-8", "no [tool.ctxbudget]"),
     ],

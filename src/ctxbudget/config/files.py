@@ -7,7 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ctxbudget.errors import ConfigError
+from ctxbudget import jsonio
+from ctxbudget.errors import ConfigError, InputError
+
+MAX_BYTES = 4 << 20
+PATH_ADVICE = "a backslash in double quotes is an escape, so write a path with / or in single quotes"
 
 
 class JavaScript:
@@ -16,28 +20,44 @@ class JavaScript:
 
 def read(path: Path) -> Any:
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(error.strerror) from None
+    if len(content) > MAX_BYTES:
+        raise ConfigError(f"larger than the limit of {MAX_BYTES >> 20} MiB for a configuration")
     try:
-        return _PARSERS.get(path.suffix.lower(), _toml)(content)
+        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
+        return _PARSERS.get(path.suffix.lower(), _toml)(text)
     except UnicodeError:
         raise ConfigError("not UTF-8 text; save it as UTF-8") from None
     except RecursionError:
         raise ConfigError("nested too deeply") from None
+    except InputError as error:
+        raise ConfigError(str(error)) from None
     except ValueError as error:
-        # Pasted from a web page, it looks like any other space.
-        hint = "; the file holds a no-break space" if "\xa0".encode() in content else ""
-        raise ConfigError(f"cannot be parsed: {error}{hint}") from None
+        raise ConfigError(f"cannot be parsed: {error}{_hint(text, str(error))}") from None
 
 
-def _toml(content: bytes) -> Any:
+def _hint(text: str, problem: str) -> str:
+    """What is hard to see at the place that a parser names."""
+    if not (place := re.search(r"\(at line (\d+)(?:, column (\d+))?\)$", problem)):
+        return ""
+    line, column = "".join(text.split("\n")[int(place[1]) - 1 :][:1]), int(place[2] or 1) - 1
+    if slip := jsonio.slip_at(line, column):
+        return f"; that is {slip}"
+    if re.search(r"hex value|Unescaped|Escaped character", problem):
+        return f"; {PATH_ADVICE}"
+    return "; the file holds a no-break space" if "\xa0" in text else ""
+
+
+def _toml(text: str) -> Any:
     import tomllib
 
-    return tomllib.loads(io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read())
+    return tomllib.loads(text)
 
 
-def _yaml(content: bytes) -> Any:
+def _yaml(text: str) -> Any:
     import yaml
 
     class Loader(yaml.SafeLoader):
@@ -55,14 +75,16 @@ def _yaml(content: bytes) -> Any:
     Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[\d.]+[eE][-+]?\d+$"), list(".0123456789"))
     Loader.add_constructor("tag:yaml.org,2002:js", lambda loader, node: JavaScript())
     try:
-        document = yaml.load(content, Loader)
+        document = yaml.load(text, Loader)
     except yaml.MarkedYAMLError as error:
         # Its own text quotes the line, and a patch may hold other plug-ins' keys.
         line = f" (at line {error.problem_mark.line + 1})" if error.problem_mark else ""
         raise ValueError(", ".join(filter(None, (error.context, error.problem))) + line) from None
-    except yaml.YAMLError as error:
-        raise UnicodeError from error
+    except yaml.YAMLError:
+        raise ValueError("it holds a control character") from None
+    except (LookupError, AttributeError, OverflowError):
+        raise ValueError("a value does not suit its tag") from None
     return {} if document is None else document
 
 
-_PARSERS: dict[str, Callable[[bytes], Any]] = {".yml": _yaml, ".yaml": _yaml, ".json": json.loads}
+_PARSERS: dict[str, Callable[[str], Any]] = {".yml": _yaml, ".yaml": _yaml, ".json": jsonio.loads}

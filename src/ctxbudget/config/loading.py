@@ -18,6 +18,7 @@ from ctxbudget.config.routes import Config
 from ctxbudget.config.schema import BudgetSettings, CompactionSection, MeterSection, ProviderSettings, Table
 from ctxbudget.counting import is_tokenizer_file
 from ctxbudget.errors import ConfigError
+from ctxbudget.jsonio import CURLY_QUOTES
 
 T = TypeVar("T")
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]] | Config | None
@@ -87,6 +88,7 @@ def _from_value(value: Any) -> Config:
 def _from_tables(tables: Mapping[str, Any]) -> Config:
     document = _convert(tables, _Document)
     providers = {name: _provider(name, table) for name, table in document.providers.items()}
+    _check_texts(msgspec.to_builtins(replace(document, providers=providers)), "")
     budget = tables.get("budget", ())
     budget_keys = frozenset(budget.__struct_fields__ if isinstance(budget, BudgetSettings) else budget)
     config = Config(document.meter, document.budget, document.compaction, providers, budget_keys=budget_keys)
@@ -116,6 +118,21 @@ def _convert(value: Any, kind: type[T], table: str = "") -> T:
         raise ConfigError(f"{key.lstrip('.') or 'configuration'}: {problem[0].lower()}{problem[1:]}") from None
     except UnicodeError:
         raise ConfigError(f"{table or 'configuration'}: a key is not valid Unicode") from None
+
+
+def _check_texts(value: Any, key: str) -> None:
+    """Two slips give a valid file that does not say what was meant."""
+    if isinstance(value, dict):
+        for name, each in value.items():
+            _check_texts(each, f"{key}.{name}".removeprefix("."))
+    elif isinstance(value, tuple):
+        for index, each in enumerate(value):
+            _check_texts(each, f"{key}[{index}]")
+    elif isinstance(value, str):
+        if value.startswith(CURLY_QUOTES):
+            raise ConfigError(f"{key}: starts with a curly quote; use straight ones")
+        if key.endswith("tokenizer") and re.search(r"[\0-\x1f]", value):
+            raise ConfigError(f"{key}: holds a control character; {files.PATH_ADVICE}")
 
 
 def _check_retention(config: Config) -> None:

@@ -9,7 +9,9 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from ctxbudget.config.schema import CompactionSection, MeterSection
 from ctxbudget.errors import ConfigError
+from ctxbudget.jsonio import CURLY_QUOTES
 
 # The ids that hold each section, the preferred one first.
 ENTRY_IDS = {"meter": ("model-token-meter",), "compaction": ("percentage-compaction", "compaction-basic")}
@@ -19,6 +21,7 @@ def sections(rows: Sequence[Any]) -> dict[str, Any]:
     """The patch as the tables of a ctxbudget.toml."""
     configs: dict[str, Any] = {}
     for entry in _enabled(_compose(rows)):
+        _check_entry(entry)
         if entry.get("config") is not None:
             configs.setdefault(str(entry.get("id")), entry["config"])
     return {
@@ -31,6 +34,19 @@ def sections(rows: Sequence[Any]) -> dict[str, Any]:
 def camel_case(message: str) -> str:
     """`message` with its keys spelled as a patch spells them."""
     return re.sub(r"(?<=[a-z])_([a-z])", lambda match: match[1].upper(), message)
+
+
+def _check_entry(entry: Mapping[str, Any]) -> None:
+    """Refuse an entry that is meant for us, and whose settings would be passed over."""
+    written = str(entry.get("id"))
+    name = written.strip("".join(CURLY_QUOTES))
+    if not any(name in ids for ids in ENTRY_IDS.values()):
+        return
+    if name != written:
+        raise ConfigError(f"the id {name} is in curly quotes; use straight ones")
+    for key in map(camel_case, (*MeterSection.__struct_fields__, *CompactionSection.__struct_fields__)):
+        if key in entry:
+            raise ConfigError(f"{name}: `{key}` must be indented under `config`")
 
 
 def _compose(rows: Sequence[Any]) -> dict[object, Mapping[str, Any]]:

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 Name = Annotated[str, Meta(pattern=r"\S")]
-Count = Annotated[int, Meta(ge=0)]
-Positive = Annotated[int, Meta(ge=1)]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Positive = Annotated[int, Meta(ge=1, le=2**53)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
