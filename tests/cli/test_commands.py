@@ -79,7 +79,7 @@ def test_no_report_holds_content_unless_asked(run, tmp_path):
         ["audit", "logs", "--csv", "-"],
         ["replay", "logs", "--all"],
         ["replay", "logs", "--json"],
-        ["check", "logs"],
+        ["check", "logs/claude-code"],
     ]
     for arguments in (*audits, *others):
         assert "SECRET" not in "".join(run(*arguments, "--window", 200_000))
@@ -181,6 +181,11 @@ def test_forget_deletes_by_name_or_by_date(run, tmp_path):
         (None, "No such file"),
         (b"", "empty"),
         (b'{"messages": [', "not valid JSON"),
+        (b'{"messages": [],\n}', "trailing comma"),
+        (b"{'messages': []}", "Python's notation"),
+        (b'{\n// mine\n"messages": []}', "a comment: line 2"),
+        ("{“messages”: []}".encode(), "a curly quote"),
+        ('{"messages": ["café"]}'.encode("cp1252"), "save it as UTF-8"),
         (b'{"name": "app"}', "not a"),
         (b'{"messages": [{"role": "user", "content": 5}]}', "'content'"),
         (b"\x1f\x8b\x08 broken", "compressed"),
@@ -199,6 +204,9 @@ def test_bad_input_is_one_line_that_names_the_file_and_the_cause(run, tmp_path, 
     [
         ("audit", "PATH"),
         ("audit chat --window 0", "--window"),
+        ("audit chat --window 128.000", "such as 128000"),
+        ("audit chat --window 1,5k", "such as 128000"),
+        ("audit chat --trim-fixed 1.000", "--trim-fixed"),
         ("audit chat --config none.toml", "none.toml"),
         ("audit chat --json --csv -", "standard output"),
         ("audit chat --format xml", "unknown format"),
@@ -218,3 +226,30 @@ def test_bad_usage_is_one_line(run, tmp_path, arguments, cause):
     out, err = run(*arguments.split(), code=2)
     assert (out, err.count("\n"), cause in err) == ("", 1, True)
     assert [path.name for path in tmp_path.iterdir()] == ["chat"]
+
+
+@pytest.mark.parametrize("window", ["1500000", "1,500,000", "1_500_000", "1500k", "1500K", "1.5M"])
+def test_a_window_is_read_as_people_write_it(run, window):
+    found = json.loads(run("config", "--window", window, "--json").out)
+    assert found["tokens.trigger"]["value"] == 1_200_000
+
+
+@pytest.mark.parametrize("content", [b'{"messages": [],}', b'{"role": "user"}\n{"role": "user", "content": "\xe9"}'])
+def test_check_passes_over_unrelated_files_and_never_over_a_damaged_one(run, tmp_path, content):
+    write(tmp_path / "chats" / "good.json", [chat(1)])
+    for name, text in {"notes.md": "# Notes", "package.json": '{"name": "app"}', "new.jsonl": ""}.items():
+        (tmp_path / "chats" / name).write_text(text)
+    assert "No budget broken" in run("check", "chats").out
+    (tmp_path / "chats" / "bad.json").write_bytes(content)
+    out, err = run("check", "chats", "--window", 9000, code=2)
+    assert (out, err.count("\n"), "bad.json" in err) == ("", 1, True)
+
+
+def test_json_is_written_for_a_name_that_is_not_unicode(run, tmp_path):
+    write(tmp_path / "chat", [chat(1) | {"id": "caf\udce9"}])
+    assert json.loads(run("replay", "chat", "--json").out)["conversations"][0]["id"] == "caf\udce9"
+
+
+def test_running_out_of_memory_is_one_line(run, monkeypatch):
+    monkeypatch.setattr("ctxbudget.logs.read_text", lambda path: bytes(1 << 62))
+    assert run("count", code=2).err == "ctxbudget: the input needs more memory than there is\n"

@@ -74,6 +74,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _fail(getattr(error, "format_message", error.__str__)())
     except CtxBudgetError as error:
         return _fail(error)
+    except MemoryError:
+        return _fail("the input needs more memory than there is")
     except OSError as error:
         return _fail(f"{error.filename or 'standard output'}: {error.strerror or error}")
     return code or 0

@@ -10,7 +10,9 @@ from ctxbudget.errors import InputError
 
 Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Also write the report as one web page.")]
 Csv = Annotated[str | None, typer.Option("--csv", metavar="FILE", help="Also write a row for each request.")]
-TrimFixed = Annotated[int | None, typer.Option(metavar="N", min=1, help="What if fixed context were N tokens less?")]
+TrimFixed = Annotated[
+    int | None, typer.Option(metavar="N", parser=shared.tokens, help="What if fixed context were N tokens less?")
+]
 PriceAs = Annotated[str | None, typer.Option(metavar="MODEL", help="What would the same tokens cost on this model?")]
 ShowContent = Annotated[bool, typer.Option("--show-content", help="Show how the largest results begin.")]
 

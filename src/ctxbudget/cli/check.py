@@ -1,7 +1,10 @@
 """`ctxbudget check`."""
 
 from ctxbudget.cli import shared
+from ctxbudget.errors import InputError
 from ctxbudget.render.words import counted, printable
+
+_HARMLESS = ("not an agent log", "a later version", "the file is empty")  # reasons to skip a file that hide no request
 
 
 def check(
@@ -24,6 +27,9 @@ def check(
     broken: list[Broken] = []
     options = shared.options(config, window, provider, model, format)
     report = shared.run_audit(paths, options, jobs, lambda audited, _: broken.extend(broken_budgets(audited)))
+    for file, reason, whole in report.skipped:
+        if not whole or (file.lower().endswith(shared.INPUT_SUFFIXES) and not reason.startswith(_HARMLESS)):
+            raise InputError(f"{file}: {reason}")  # what could not be read must not pass
     shared.say_skipped(report.skipped, every=every)
     requests = report.totals.requests
     if as_json:

@@ -55,7 +55,7 @@ def serve(
 
         from ctxbudget.integrations.proxy.server import Proxy
     except ModuleNotFoundError:
-        raise ConfigError("serve needs the proxy extra: pip install 'ctxbudget[proxy]'") from None
+        raise ConfigError('serve needs the proxy extra: pip install "ctxbudget[proxy]"') from None
 
     store = store or os.fspath(user_data_path("ctxbudget", appauthor=False) / "proxy.db")
     options = {"window": window, "provider": provider, "config": config, "observe": observe}

@@ -1,6 +1,7 @@
 """The options that commands share, and the work around them: configuration, output files, cores and progress."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
@@ -21,13 +22,28 @@ if TYPE_CHECKING:
     from ctxbudget.config import Config
 
 
-def _option(name: str, metavar: str, help: str, **limits: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, show_default=False, **limits)
+def _option(name: str, metavar: str, help: str, **more: Any) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, show_default=False, **more)
+
+
+def tokens(text: str) -> int:
+    """A number of tokens as people write it. "128.000" is refused, since it means 128,000 in some countries."""
+    if found := re.fullmatch(r"(\d{1,7}(?:\.\d{1,2})?)([km])", text.strip().lower()):
+        number = round(float(found[1]) * (1000 if found[2] == "k" else 1_000_000))
+    elif re.fullmatch(r"\d{1,11}|\d{1,3}(?:[,_]\d{3}){1,3}", text.strip()):
+        number = int(text.replace(",", ""))
+    else:
+        raise typer.BadParameter(f"{text!r} is not a number of tokens such as 128000, 128,000, 128k or 1M")
+    if not 0 < number <= 10**10:
+        raise typer.BadParameter(f"{text!r} is not between 1 and {10**10:,}")
+    return number
 
 
 Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Files or folders; - is standard input.")]
 ConfigFile = Annotated[str | None, _option("--config", "FILE", "Settings, in place of those in the current folder.")]
-Window = Annotated[int | None, _option("--window", "N", "The context window, in tokens.", min=1, max=10**10)]
+Window = Annotated[
+    int | None, _option("--window", "N", "The context window in tokens, as 128000 or 128k.", parser=tokens)
+]
 Provider = Annotated[str | None, _option("--provider", "NAME", "The provider, if it is not the model's maker.")]
 Model = Annotated[str | None, _option("--model", "NAME", "The model, in place of any that the input names.")]
 Format = Annotated[str | None, _option("--format", "NAME", "The format of a body, where its shape does not tell.")]
@@ -37,13 +53,13 @@ Every = Annotated[bool, typer.Option("--all", help="Leave nothing out of the tab
 
 MOST_SKIPPED = 5
 WORTH_A_PROCESS = 8 << 20  # bytes of logs that repay starting one and loading its tokenizer
-_INPUT_SUFFIXES = (".json", ".jsonl", ".gz", ".zst", ".zstd", ".db")
+INPUT_SUFFIXES = (".json", ".jsonl", ".gz", ".zst", ".zstd", ".db")
 
 
 def settings(file: str | None) -> "Config":
     from ctxbudget.config import find_config, load_config
 
-    return load_config(file or find_config("."))
+    return load_config(find_config(".") if file is None else file)
 
 
 def options(
@@ -83,7 +99,7 @@ def output(path: str, inputs: Sequence[str] = ()) -> Iterator[IO[str]]:
     if path != "-" and target.is_file():
         # `--html *.jsonl` would take the first log for the report.
         named = any(Path(each).exists() and target.samefile(each) for each in inputs)
-        if named or target.suffix in _INPUT_SUFFIXES:
+        if named or target.suffix in INPUT_SUFFIXES:
             raise InputError(f"{path}: will not write a report over what looks like input")
     if not target.parent.is_dir():
         raise InputError(f"{path}: the folder does not exist")

@@ -24,7 +24,7 @@ def open_store(source: str | os.PathLike[str] | Store | None) -> Store:
     except ModuleNotFoundError as error:
         if not (extra := _EXTRAS.get(str(error.name).partition(".")[0])):
             raise
-        raise ConfigError(f"this store needs the {extra} extra: pip install 'ctxbudget[{extra}]'") from None
+        raise ConfigError(f'this store needs the {extra} extra: pip install "ctxbudget[{extra}]"') from None
 
 
 _EXTRAS = {"sqlalchemy": "store", "alembic": "store", "psycopg": "postgres"}
