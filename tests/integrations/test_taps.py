@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctxbudget.formats import get_format, read_reply
-from ctxbudget.integrations.taps import EventTap
+from ctxbudget.integrations.taps import SAMPLE_BYTES, EventTap, Output
 from tests.support.agent import Agent
 from tests.support.provider import FORMATS, Provider
 
@@ -42,3 +42,14 @@ def test_a_long_stream_is_not_kept():
         tap.feed(b'data: {"candidates": [{}], "usageMetadata": {"promptTokenCount": %d}}\n\n' % number)
     assert len(tap.kept()) < 4000
     assert read_reply(get_format("gemini"), tap.kept()).context == 5000
+
+
+def test_the_output_of_a_long_stream_is_estimated_from_its_start():
+    output, counted = Output(), []
+    tap = EventTap(hides_usage=False, output=output)
+    call = {"tool_calls": [{"function": {"arguments": '"é" '}}]}
+    for delta in [{"content": "one\n"}, {"reasoning": "two ", "reasoning_content": "two "}, call] * 10_000:
+        tap.feed(b"data: %s\n\n" % json.dumps({"choices": [{"delta": delta}]}).encode())
+    assert output.tokens(lambda text: counted.append(text) or len(text.split())) == pytest.approx(30_000, rel=0.01)
+    assert counted[0].startswith('one\ntwo "é" one')
+    assert len(counted[0]) <= SAMPLE_BYTES

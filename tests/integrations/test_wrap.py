@@ -289,9 +289,28 @@ def test_a_chat_stream_is_asked_for_usage_only_once_it_is_edited_and_the_caller_
     assert caplog.text.count("report no usage") == 1
     chat.pin("shipping", "Express.")
     assert all(chunk.choices for chunk in ask(client, stream=True))
-    assert chat.usage.requests == 1
+    assert chat.usage.requests == 3
     assert list(ask(client, stream=True, stream_options={"include_usage": True}))[-1].usage
-    assert chat.usage.requests == 2
+    assert chat.usage.requests == 4
+
+
+def test_a_chat_stream_with_no_usage_is_billed_by_our_own_count_and_calibrates_nothing(server):
+    client = ctxbudget.wrap(sdk(CHAT, server), provider="openai", id="a")
+    chat, provider = ctxbudget.conversation_of(client), server.providers[CHAT]
+    agent = Agent(CHAT).run(streamed(client, CHAT), turns=8)
+    assert (chat.usage.requests, chat.measure(agent.request()).baseline) == (8, "estimate")
+    assert chat.usage.input_tokens == pytest.approx(sum(each.tokens for each in provider.log), rel=0.1)
+    replies = [each.response["choices"][0]["message"] for each in provider.log]
+    written = [reply.get("content") or "" for reply in replies]
+    written += [text for reply in replies for call in reply.get("tool_calls", ()) for text in call["function"].values()]
+    assert chat.usage.output == pytest.approx(sum(ctxbudget.count(text, "o200k_base") for text in written), rel=0.1)
+    assert chat.usage.cost_usd > 0
+
+
+@pytest.mark.parametrize("option", [{"memory": 256}, {"memory": "1G"}, {"observe": "false"}, {"conversation": "ann"}])
+def test_an_option_that_would_be_misread_is_refused(server, option):
+    with pytest.raises(ctxbudget.ConfigError, match=next(iter(option))):
+        ctxbudget.wrap(sdk(CHAT, server), **option)
 
 
 def test_a_stream_that_is_left_early_bills_what_it_had_reported(server):

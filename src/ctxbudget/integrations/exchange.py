@@ -14,16 +14,17 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from ctxbudget import jsonio
 from ctxbudget.conversation import Conversation
+from ctxbudget.counting import counter
 from ctxbudget.engine.reader import Via
 from ctxbudget.engine.report import Report
 from ctxbudget.engine.snapshot import copy_json
 from ctxbudget.errors import CannotFit, LimitError
 from ctxbudget.formats import read_reply
 from ctxbudget.formats.fields import without
-from ctxbudget.formats.view import Usage
+from ctxbudget.formats.view import Reply, Usage
 from ctxbudget.integrations.calls import Call, decompressed, digest
 from ctxbudget.integrations.gateway import Gateway
-from ctxbudget.integrations.taps import BodyTap, EventTap
+from ctxbudget.integrations.taps import BodyTap, EventTap, Output
 from ctxbudget.jsonio import Json
 from ctxbudget.store import Scope
 
@@ -31,7 +32,7 @@ PATIENCE = 5.0  # seconds for which the start of a response is held back, in cas
 QUICK_BYTES = 1 << 20  # a larger request is read off the event loop
 
 _NO_WINDOW = "the context window of %r is not known: it is metered until its first overflow, or until one is set"
-_NO_USAGE = "streams from %r report no usage: set stream_options.include_usage to have them calibrated and billed"
+_NO_USAGE = "streams from %r report no usage, so their bill is an estimate: set stream_options.include_usage"
 
 deciding = ContextVar(
     "deciding", default=False
@@ -87,6 +88,12 @@ def refusal(error: CannotFit | LimitError) -> tuple[int, bytes]:
     if isinstance(error, CannotFit):
         return 400, error_body(f"the input exceeds the context window: {error}", "context_length_exceeded")
     return 400 if jsonio.TOO_DEEP in str(error) else 413, error_body(str(error), "request_too_large")
+
+
+def _estimate(report: Report, output: Output) -> Reply:
+    """Our own counts, for a stream that gave none. With no `context` they are billed, and calibrate nothing."""
+    written = output.tokens(counter(report.after.tokenizer, cached=False))
+    return Reply(Usage(input=report.tokens_after, output=written))
 
 
 class Exchange(Generic[A]):
@@ -246,8 +253,10 @@ class Exchange(Generic[A]):
             self.usage = reply.usage
             if reply.usage:
                 self._conversation.record(self._sent, reply, via=self._via)
-            elif self._lacks_usage(self._sent):
-                self._gateway.say_once(_NO_USAGE, self._model)
+            elif self._output and self._tap.begun and reply.error is None and self.report:
+                self._conversation.record(self._sent, _estimate(self.report, self._output), via=self._via)
+                if self._lacks_usage(self._sent):
+                    self._gateway.say_once(_NO_USAGE, self._model)
         except Exception as error:
             self._fail("record", error)
 
@@ -276,8 +285,10 @@ class Exchange(Generic[A]):
         """Read an error whole, or a stream up to its first event that is not a preamble."""
         failed, kind = self.answer.status >= 300, self.answer.content_type
         self._tap: BodyTap | EventTap
+        self._output: Output | None = None
         if not failed and ("event-stream" in kind or (self._given.get("stream") and "json" not in kind)):
-            self._tap = EventTap(hides_usage=hides_usage)
+            self._output = Output() if self._call.format.name == "openai-chat" else None
+            self._tap = EventTap(hides_usage=hides_usage, output=self._output)
         else:
             self._tap = BodyTap(failed=failed, streams=self._call.streams and not failed)
         self.ended = False

@@ -15,6 +15,7 @@ from ctxbudget.lru import Lru
 from ctxbudget.store import MemoryStore, Scope, Store, open_store
 
 MEMORY = 256 << 20  # bytes for conversations in use, and as much for the store when that is in memory
+LEAST_MEMORY = 1 << 20  # a figure meant as megabytes would give a store that drops every fact at once
 
 log = logging.getLogger("ctxbudget")
 
@@ -33,6 +34,12 @@ class Gateway:
     ) -> None:
         if conversation is not None and options:
             raise ConfigError(f"conversation= has its own settings, so give {', '.join(options)} to Conversation()")
+        if not isinstance(conversation, Conversation | None):
+            raise ConfigError("conversation= takes a Conversation; to name one, use id=")
+        if not isinstance(observe, bool):
+            raise ConfigError(f"observe must be True or False, not {observe!r}")
+        if not isinstance(memory, int) or memory < LEAST_MEMORY:
+            raise ConfigError(f"memory is in bytes, and must be at least {LEAST_MEMORY:,}, not {memory!r}")
         options["store"] = bounded_store(options.get("store"), memory)
         options["config"] = load_config(options.get("config"))
         Conversation(**options)  # a bad option fails here, and not in the first request

@@ -6,10 +6,12 @@ the quotes in a model's text are escaped and cannot match; the formats decide wh
 
 import re
 from collections import deque
+from collections.abc import Callable
 
-from ctxbudget.jsonio import MAX_BYTES
+from ctxbudget.jsonio import MAX_BYTES, loads
 
 MAX_KEPT = 32  # events
+SAMPLE_BYTES = 16_384
 
 _END = re.compile(rb"\r?\n\r?\n")
 _ERROR = re.compile(rb'"error"\s*:\s*[{"]|"(?:type|object)"\s*:\s*"error"|\Aevent: ?error')
@@ -18,6 +20,24 @@ _RECORDED = re.compile(
 )
 _PREAMBLE = re.compile(rb'"type"\s*:\s*"(?:response\.(?:created|queued|in_progress)|ping|keepalive)"')
 _NO_CHOICES = re.compile(rb'"choices"\s*:\s*\[\s*\]')
+_WRITTEN = re.compile(rb'"(?:content|reasoning(?:_content)?|refusal|name|arguments)"\s*:\s*"((?:[^"\\]++|\\.)*+)"')
+
+
+class Output:
+    """What the model writes in a Chat Completions stream: its start, and how long the whole is."""
+
+    def __init__(self) -> None:
+        self._sample = bytearray()
+        self._size = 0
+
+    def note(self, event: bytes) -> None:
+        for piece in dict.fromkeys(_WRITTEN.findall(event)):  # some servers give reasoning under both names
+            self._size += len(piece)
+            if len(self._sample) < SAMPLE_BYTES:
+                self._sample += piece
+
+    def tokens(self, count: Callable[[str], int]) -> int:
+        return self._size and count(loads(b'"%s"' % self._sample)) * self._size // len(self._sample)
 
 
 class BodyTap:
@@ -45,8 +65,8 @@ class BodyTap:
 class EventTap:
     """For an event stream. With `hides_usage`, the chunk that holds only usage is not passed on."""
 
-    def __init__(self, *, hides_usage: bool) -> None:
-        self._hides_usage = hides_usage
+    def __init__(self, *, hides_usage: bool, output: Output | None = None) -> None:
+        self._hides_usage, self._output = hides_usage, output
         self._pending = bytearray()
         self._first = b""  # of those to record: Anthropic gives the input's size there
         self._latest = deque[bytes](maxlen=MAX_KEPT)
@@ -72,6 +92,8 @@ class EventTap:
         if not self.begun and b"data:" in event and not _PREAMBLE.search(event):
             self.begun = True
             self._error = event if _ERROR.search(event) else None
+        if self._output:
+            self._output.note(event)
         if not _RECORDED.search(event):
             return True
         if self._first:

@@ -14,6 +14,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ctxbudget.errors import ConfigError
+from ctxbudget.formats import format_for_path
 from ctxbudget.integrations.calls import Call, credentials, digest, forwarded
 from ctxbudget.profiles import provider_at
 
@@ -45,6 +46,8 @@ class Upstream:
             raise ConfigError("the upstream must be an http:// or https:// URL")
         if url.user or url.password or url.query_string or url.fragment:
             raise ConfigError("the upstream's URL must hold no credential and no query: clients send their own")
+        if format_for_path(url.path):
+            raise ConfigError("the upstream is a base URL such as https://api.openai.com/v1: clients add the endpoint")
         self._origin, self._root, self.provider = str(url.origin()), url.raw_path.rstrip("/"), provider_at(str(url))
         version = re.search(r"/v\d\w*$", self._root)
         self._version = version[0] if version else ""
