@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiktoken_ext import openai_public
 
-from ctxbudget.counting import builtin, count
+from ctxbudget.counting import builtin, count, counter
 
 VOCABULARIES = Path(builtin.__file__).parent / "vocabularies"
 NAMES = list(builtin.PATTERNS)
@@ -28,11 +28,12 @@ SAMPLES = [
     "def f(x):\r\n\treturn {'a': x ** 2}  # note\n\n\n    pass\n",
     "👩‍👩‍👧 🇩🇪 ❤️ e\u0301 ½ ٣٤",
     "lone \ud83d and \udc00, paired \ud83d\ude00",
+    "it'ſ'vEry ſo",
     "<|endoftext|> <think></think> <｜begin▁of▁sentence｜> \U0010ffff",
     "\0\0\0a \x1b[31mred\u200b\u200b\ufeff",
     *(run * n + end for run in " \0" for n in (511, 512, 513, 1024, 1025) for end in ("", "x", "1", "中", "\n")),
 ]
-FRAGMENTS = [*" \t\r\n\xa0\u3000aZéǅʰ中龥龦あ・゛1½.,/'_$😀\u0301\0\u200b\ud800", "  ", "'s", "'LL", "the", "123"]
+FRAGMENTS = [*" \t\r\n\xa0\u3000aZéſǅʰ中龥龦あ・゛1½.,/'_$😀\u0301\0\u200b\ud800", "  ", "'s", "'LL", "the", "123"]
 # The stages of DeepSeek's tokenizer.json. Each splits every piece of the one before.
 STAGES = [
     r"\p{N}{1,3}",
@@ -81,10 +82,19 @@ def test_any_mix_of_character_classes_counts_as_the_maker_defines(name, text, re
     assert count(text * repeats, name) == reference(name, text * repeats)
 
 
+@pytest.mark.parametrize("name", ["o200k_base", "cl100k_base"])
+def test_every_character_in_the_planes_that_unicode_uses_counts_as_in_tiktoken(name):
+    ours = counter(name, cached=False)
+    characters = map(chr, (*range(0x40000), *range(0xE0000, 0xE0200)))
+    texts = (f"a{c}'s A{c}b 1{c}23 .{c}. {c}\n  {c}The'{c}'vEry" for c in characters)
+    assert [text for text in texts if ours(text) != reference(name, text)] == []
+
+
 @pytest.mark.parametrize("name", NAMES)
-def test_a_megabyte_of_spaces_is_counted_though_tiktokens_own_pattern_panics(name):
+@pytest.mark.parametrize("end", [" end", " end\ud800"])
+def test_a_megabyte_of_spaces_is_counted_though_tiktokens_own_pattern_panics(name, end):
     spaces = " " * 1_000_100
-    assert count(spaces + " end", name) == len(unsplit(name).encode_ordinary(spaces)) + count(" end", name)
+    assert count(spaces + end, name) == len(unsplit(name).encode_ordinary(spaces)) + count(end, name)
 
 
 @pytest.mark.parametrize("name", NAMES)

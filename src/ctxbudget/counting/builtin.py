@@ -1,11 +1,15 @@
-"""The vocabularies in the wheel, counted by tiktoken.
+"""The vocabularies in the wheel. tiktoken defines their counts; toktok finds OpenAI's several times as fast.
 
 The patterns split any text exactly as the makers' do, but are spelled for tiktoken's regex engine. It hands a group
 with no lookahead to a fast automaton in one call, so all such alternatives share a group. It runs the rest on a stack
 that a million repeats overflow, so `_run` repeats in blocks. A long run thus needs no cutting, which would miscount it.
 """
 
-from collections.abc import Callable
+import re
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
 
 _CJK = "\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff"
 _LETTER = rf"[\p{{L}}\p{{M}}--[{_CJK}]]"
@@ -15,6 +19,14 @@ _LOWER = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 
 # From this many characters on, a buffer of tokens is quicker to get than a list.
 _LONG = 400
+
+_IN_TOKTOK = ("o200k_base", "cl100k_base")
+# Where toktok would split otherwise: it knows the letters, marks and digits of Unicode 17, which tiktoken does not, and
+# misses the long s in a contraction. It also refuses surrogates.
+_DISPUTED = re.compile(
+    "[\u017f\u0295\u088f\u0c5c\u0cdc\u1acf-\u1aeb\ua7ce-\ua7f1\ud800-\udfff"
+    "\U00010940-\U00018dff\U0001e6c0-\U0001e6ff\U0002b73a-\U00033479](?<![^']\u017f)"
+)
 
 
 def _either(*alternatives: str) -> str:
@@ -69,26 +81,54 @@ PATTERNS = {
 }
 
 
+class Encoder(NamedTuple):
+    encode: Callable[[str], Sequence[int]]
+    spelling: Callable[[int], bytes]
+    size: int
+
+
 def load(name: str) -> Callable[[str], int]:
+    if name not in _IN_TOKTOK:
+        return length_under(name, PATTERNS[name])
+    from toktok import truncate  # type: ignore[import-untyped]
+
+    def count(text: str) -> int:
+        if not text.isascii() and _DISPUTED.search(text):
+            return len(encoder(name, PATTERNS[name]).encode(text))
+        # For one text, this total comes several times as fast as that of `batch_count`.
+        tokens: int = truncate(text, sys.maxsize, name)[1]
+        return tokens
+
+    return count
+
+
+def length_under(vocabulary: str, pattern: str) -> Callable[[str], int]:
+    encode = encoder(vocabulary, pattern).encode
+    return lambda text: len(encode(text))
+
+
+@cache
+def encoder(vocabulary: str, pattern: str) -> Encoder:
     # The core of tiktoken.Encoding, which offers the buffer only through numpy.
     from tiktoken._tiktoken import CoreBPE  # type: ignore[import-not-found]
 
-    ranks = ranks_of(name)
+    ranks = ranks_of(vocabulary)
     # The buffer's route searches for special tokens, and with none it would find one at every position.
     # One that is not allowed is ordinary text.
-    core = CoreBPE(ranks, {"\U0010ffff": len(ranks)}, PATTERNS[name])
-    to_list, to_buffer = core.encode_ordinary, core.encode_to_tiktoken_buffer
+    core = CoreBPE(ranks, {"\U0010ffff": len(ranks)}, pattern)
+    to_list: Callable[[str], list[int]] = core.encode_ordinary
+    to_buffer = core.encode_to_tiktoken_buffer
     allowed: set[str] = set()
 
-    def count(text: str) -> int:
+    def encode(text: str) -> Sequence[int]:
         try:
             if len(text) < _LONG:
-                return len(to_list(text))
-            return memoryview(to_buffer(text, allowed)).nbytes // 4
+                return to_list(text)
+            return memoryview(to_buffer(text, allowed)).cast("B").cast("I")
         except UnicodeEncodeError:
-            return count(without_surrogates(text))
+            return encode(without_surrogates(text))
 
-    return count
+    return Encoder(encode, core.decode_single_token_bytes, len(ranks))
 
 
 def without_surrogates(text: str) -> str:

@@ -7,8 +7,9 @@ no lookahead, so no length of run can overflow the regex engine.
 
 import re
 import unicodedata
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from ctxbudget.counting import builtin
 
@@ -16,17 +17,14 @@ CLAUDE = r" ?[\p{L}\p{M}]+| ?\p{N}{1,3}| ?[^\s\p{L}\p{M}\p{N}]+|\n+|[^\S\n]+"
 # Digits stand alone, letters never join punctuation, and line breaks and indents are tokens of their own.
 GEMINI = r" ?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+|\n+| +|\t+|\s"
 
+_VOCABULARY = "o200k_base"
 _WORD = re.compile("([a-z]+)|([A-Z][a-z]*)|([A-Z]+)|([A-Za-z]+)|([0-9]+)|([!-~]+)")
 _WORD_KINDS = ("", "lower", "title", "upper", "mixed", "digits", "marks")
 
 
-@cache
-def splitter(pattern: str) -> tuple[Callable[[str], list[int]], Callable[[int], bytes]]:
+def splitter(pattern: str) -> tuple[Callable[[str], Sequence[int]], Callable[[int], bytes]]:
     """Text to tokens, and a token to its bytes."""
-    from tiktoken import Encoding
-
-    encoding = Encoding("estimate", pat_str=pattern, mergeable_ranks=builtin.ranks_of("o200k_base"), special_tokens={})
-    return encoding.encode_ordinary, encoding.decode_single_token_bytes
+    return builtin.encoder(_VOCABULARY, pattern)[:2]
 
 
 def shapes(spelling: bytes, rank: int) -> tuple[str, ...]:
@@ -45,34 +43,35 @@ def shapes(spelling: bytes, rank: int) -> tuple[str, ...]:
     return f"bytes {min(len(spelling), 20)}", spaced, f"{spaced} {size}", f"{kind} r{rarity}", *fine
 
 
-class _Weights(dict[int, float]):
-    """What each token counts as, worked out when it is first met. The vocabulary bounds it."""
+def _claude(name: str) -> Callable[[str], int]:
+    import json
 
-    def __init__(self, name: str, spelling: Callable[[int], bytes]) -> None:
-        import json
+    table = json.loads(builtin.read(f"{name}.json"))
+    by_shape, by_token = table["shapes"], table["tokens"]
+    encode, spelling, size = builtin.encoder(_VOCABULARY, CLAUDE)
+    weights: list[Any] = [None] * size  # None until the token is first met
+    distinct: dict[float, float] = {}  # about a thousand, which stay in the processor's cache if they are shared
 
-        table = json.loads(builtin.read(f"{name}.json"))
-        self._shapes, self._tokens, self._spelling = table["shapes"], table["tokens"], spelling
-
-    def __missing__(self, token: int) -> float:
-        weight = 1 + sum(self._shapes.get(shape, 0) for shape in shapes(self._spelling(token), token))
-        weight = self[token] = max(weight + self._tokens.get(str(token), 0), 0)
+    def weigh(token: int) -> float:
+        weight: float = 1 + sum([by_shape.get(shape, 0) for shape in shapes(spelling(token), token)])
+        weight = max(weight + by_token.get(str(token), 0), 0.0)
+        weight = weights[token] = distinct.setdefault(weight, weight)
         return weight
 
+    def count(text: str) -> int:
+        total = 0.0
+        for token in encode(text):
+            try:
+                total += weights[token]
+            except TypeError:
+                total += weigh(token)
+        return max(round(total), 1) if text else 0
 
-def _claude(name: str) -> Callable[[str], int]:
-    encode, spelling = splitter(CLAUDE)
-    weigh = _Weights(name, spelling).__getitem__
-    return lambda text: max(round(sum(map(weigh, encode(text)))), 1) if text else 0
-
-
-def _gemini() -> Callable[[str], int]:
-    encode, _ = splitter(GEMINI)
-    return lambda text: len(encode(text))
+    return count
 
 
 LOADERS: dict[str, Callable[[], Callable[[str], int]]] = {
     "claude_v3_estimate": partial(_claude, "claude_v3_estimate"),
     "claude_v4_7_estimate": partial(_claude, "claude_v4_7_estimate"),
-    "gemini_estimate": _gemini,
+    "gemini_estimate": partial(builtin.length_under, _VOCABULARY, GEMINI),
 }
