@@ -85,6 +85,15 @@ def test_endless_damage_refuses_the_file(tmp_path):
         parsed(tmp_path, zstandard.compress(b"{}\n") + zstandard.compress(b"x\n" * 10**6) * 1000)
 
 
+def test_objects_count_as_levels_and_the_values_in_the_last_level_do_not(tmp_path):
+    def nested(innermost):
+        return b'{"a": 1, "b": [null, ' * 100 + innermost + b"]}" * 100
+
+    assert parsed(tmp_path, nested(b'"[{"'))[1] == ""
+    with pytest.raises(InputError, match="nested more than 200"):
+        parsed(tmp_path, nested(b"{}"))
+
+
 @pytest.mark.parametrize("depth", [201, 100_000])
 def test_nesting_past_the_limit_refuses_the_file(tmp_path, depth):
     assert parsed(tmp_path, b"[" * 200 + b"]" * 200)[1] == ""

@@ -5,6 +5,7 @@ the limit. A line that cannot be read is noted in `Damage` and skipped. Errors h
 """
 
 import codecs
+import gc
 import io
 import json
 import sys
@@ -145,17 +146,12 @@ def _parse(data: bytes) -> Any:
 
 
 def _check_depth(value: Any) -> None:
-    level = [value] if isinstance(value, dict | list) else []
+    level = [value]
     for _ in range(MAX_DEPTH):
-        level = [
-            inner
-            for outer in level
-            for inner in (outer.values() if type(outer) is dict else outer)
-            if type(inner) is dict or type(inner) is list
-        ]
-        if not level:
+        if not (level := gc.get_referents(*level)):  # what the lists and objects hold, with no loop in Python
             return
-    raise PastLimit(TOO_DEEP)
+    if any(isinstance(inner, dict | list) for inner in level):
+        raise PastLimit(TOO_DEEP)
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
