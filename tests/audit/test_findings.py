@@ -23,6 +23,7 @@ def test_fixed_context_over_its_share_is_paid_in_every_request(tmp_path):
     (finding,) = report.findings
     excess = 4 * (conversation.requests[0].fixed - 900)
     assert (finding.subject, finding.tokens, finding.cost_usd) == ("fixed", excess, pytest.approx(excess * 2.5e-6))
+    assert "`ctxbudget tools`" in finding.remedy
 
 
 def test_an_oversized_result_counts_for_as_long_as_it_is_in_the_context(tmp_path):

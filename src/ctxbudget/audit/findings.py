@@ -18,7 +18,7 @@ FAIR_CHANCE = 3  # requests that a tool must be offered in before it counts as n
 _SHARES = {
     "fixed": (
         "Fixed context is over its share",
-        "Shorten the system prompt, and drop or tighten tool definitions. Every request pays for them.",
+        "Shorten the system prompt, and drop or tighten tool definitions. `ctxbudget tools` shows what that saves.",
     ),
     "retrieved": (
         "Retrieved context is over its share",
@@ -104,7 +104,7 @@ def never_called(offered: dict[str, Stake], called: set[str]) -> Iterator[Findin
         return
     names = sorted(unused, key=lambda name: -unused[name].tokens)
     shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-    remedy = "Remove them, or load them on demand. Their definitions are sent with every request."
+    remedy = "Remove them, or load them on demand. Every request pays for them; `ctxbudget tools` shows how much."
     finding = Finding("unused_tools", ", ".join(names), f"Tools that are never called: {shown}", remedy, "tool")
     for each in unused.values():
         finding.merge(replace(each, count=1))
