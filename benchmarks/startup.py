@@ -1,0 +1,84 @@
+"""What a new process waits for: the import, the first count and each command, beside the nearest peer.
+
+python -m benchmarks.startup
+"""
+
+import base64
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.made_up import conversation, request
+from ctxbudget.counting.builtin import ranks_of
+
+ROUNDS = 7
+RANK_FILE = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"  # only names tiktoken's cache entry
+FIRST_COUNT = "import tiktoken; encode = tiktoken.get_encoding('{}').encode_ordinary; encode('Hi')"
+RECOUNT = (
+    FIRST_COUNT.format("o200k_base")
+    + "; import json, sys; print(sum(len(encode(m['content'])) for m in json.load(open(sys.argv[1]))['messages']))"
+)
+TRIM = """
+import json, sys
+from langchain_core.messages import convert_to_openai_messages, trim_messages
+kept = trim_messages(json.load(open(sys.argv[1]))["messages"], max_tokens=25_600, token_counter="approximate")
+json.dump(convert_to_openai_messages(kept), sys.stdout)
+"""
+
+
+def fill_tiktokens_cache(folder):
+    """tiktoken checks each file's hash, so it loads just what it would have downloaded."""
+    for name in ("o200k_base", "cl100k_base"):
+        lines = (b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks_of(name).items())
+        (folder / hashlib.sha1(RANK_FILE.format(name).encode()).hexdigest()).write_bytes(b"".join(lines))
+    os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
+
+
+def seconds(*arguments):
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, check=False)
+    assert done.returncode == 0 or (done.returncode == 1 and "check" in arguments), done.stderr
+    return time.perf_counter() - start
+
+
+def compare(title, ours, peer, theirs):
+    """The least time of each, less the interpreter's own start."""
+    rounds = [[seconds(*each) for each in (("-c", ""), ours, theirs)] for _ in range(ROUNDS)]
+    bare, mine, other = (min(times) * 1000 for times in zip(*rounds, strict=True))
+    print(
+        f"{title:36}{mine - bare:7.0f} ms  {peer:28}{other - bare:7.0f} ms {(other - bare) / max(mine - bare, 1):6.1f}x"
+    )
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        fill_tiktokens_cache(folder)
+        agents = "import langchain.agents", ("-c", "import langchain.agents")
+        compare("import ctxbudget", ("-c", "import ctxbudget"), *agents)
+        compare("from ctxbudget import Conversation", ("-c", "from ctxbudget import Conversation"), *agents)
+        compare("ctxbudget --help", ("-m", "ctxbudget", "--help"), *agents)
+        for name in ("o200k_base", "cl100k_base"):
+            ours = "-c", f"import ctxbudget; ctxbudget.count('Hi', '{name}')"
+            compare(f"first count, {name}", ours, "tiktoken", ("-c", FIRST_COUNT.format(name)))
+        for length in (10, 2000):
+            path = folder / "request.json"
+            path.write_text(json.dumps(request(conversation(length), "openai-chat", "gpt-4o")))
+            recount = "a script with tiktoken", ("-c", RECOUNT, path)
+            for command, *options, peer in (
+                ("count", "--tokenizer", "o200k_base", recount),
+                ("audit", recount),
+                ("check", recount),
+                ("replay", "--window", 32_000, recount),
+                ("fit", "--window", 32_000, ("a script with trim_messages", ("-c", TRIM, path))),
+            ):
+                compare(f"ctxbudget {command}, {length} messages", ("-m", "ctxbudget", command, path, *options), *peer)
+
+
+if __name__ == "__main__":
+    main()
