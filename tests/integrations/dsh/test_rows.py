@@ -38,6 +38,7 @@ PATCHES = {
     "no last newline": b"- id: llm\n  disabled: true",
     "block text": b"- id: persona\n  config:\n    prefix: |\n      - not a row\n\n      # nor a comment\n",
     "indented": b"---\n  - id: llm\n    disabled: true\n",
+    "end marker": b"- id: llm\n  disabled: true\n...\n",
     "json": b'[\n {"id": "llm", "disabled": true},\n {"id": "b", "disabled": false}\n]\n',
     "aliases": b"- id: a\n  config: &shared {x: 1}\n- id: b\n  config: *shared\n",
     "an equal row": b"- id: token-meter\n  disabled: true\n",

@@ -97,7 +97,7 @@ def add(text: str, rows: list[Node], *, first: bool = False) -> str:
         return text[: root.start_mark.index] + f"{remark.strip()}\n{written}".lstrip() + rest
     # Above the comments that open the file, since they may be about its first row.
     opening = re.match(r"(?:(?:[#%].*)?\n)*---.*\n", text)
-    at = len(text) if not first else opening.end() if opening else 0
+    at = root.end_mark.index if not first else opening.end() if opening else 0
     return text[:at] + written + text[at:]
 
 
