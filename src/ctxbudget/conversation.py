@@ -1,19 +1,20 @@
 """The engine's front door: one conversation, step by step, with any client."""
 
+import json
 import os
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, cast
 
 from ctxbudget.compaction.clamp import as_text, clamp_result, how_to_get
-from ctxbudget.compaction.edits import RECALL_TOOL, reference
+from ctxbudget.compaction.edits import offers_recall, reference
 from ctxbudget.config import ConfigSource, load_config
 from ctxbudget.counting import DEFAULT_TOKENIZER, counter
 from ctxbudget.engine import answers, tools
 from ctxbudget.engine.core import Engine
 from ctxbudget.engine.decide import Turn
 from ctxbudget.engine.reader import DIRECT, Reader, Via
-from ctxbudget.engine.recall import read_back
+from ctxbudget.engine.recall import LEAST_PAGE, read_back
 from ctxbudget.engine.report import Report
 from ctxbudget.engine.state import State
 from ctxbudget.engine.summaries import Summarizer, SummaryCall
@@ -142,7 +143,7 @@ class Conversation:
     def unpin(self, key: str) -> None:
         """Withdraw a fact, if there is one under this key."""
         with self._engine.lock:
-            if key in self.facts:
+            if isinstance(key, str) and key in self.facts:
                 self._engine.state.set_fact(key, None)
 
     @property
@@ -156,18 +157,25 @@ class Conversation:
             route, latest, limit = engine.reader.likely_route(), engine.reader.latest, engine.result_limit()
             if limit is None:
                 raise unknown_window(route.model)
-            can_recall = bool(latest and any(tool.name == RECALL_TOOL for tool in latest.tally.header.tools))
+            can_recall = bool(latest and offers_recall(latest.tally.header))
         text = as_text(result)
         if route.count(text) <= limit:
             return result
+        if not isinstance(result, str):
+            text = json.dumps(result, ensure_ascii=False)
         engine.state.keep(text)
         return clamp_result(result, limit, route.count, how_to_get(reference(text), can_recall))
 
     def recall(self, ref: str, *, page: int = 1, query: str | None = None, max_tokens: int | None = None) -> str:
         """A page of what was cut under a reference, or of its passages that hold `query`."""
+        if not isinstance(ref, str):
+            raise InputError(f"a reference is text, not {type(ref).__name__}")
+        if max_tokens is not None:
+            _require_positive("max_tokens", max_tokens)
         with self._engine.lock:
-            count, limit = self._engine.reader.likely_route().count, max_tokens or self._engine.result_limit()
-        return read_back(self._engine.state.original(ref), page, query, limit or DEFAULT_PAGE, count)
+            count, limit = self._engine.reader.likely_route().count, self._engine.result_limit()
+        limit = max_tokens or max(limit or DEFAULT_PAGE, LEAST_PAGE)
+        return read_back(self._engine.state.original(ref), page, query, limit, count)
 
     def tool_definitions(self, format: str | None = None) -> list[Json]:
         """The `remember` and `recall` tools, to add to a request's own."""

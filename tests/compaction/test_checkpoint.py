@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from ctxbudget import Conversation, count
+from ctxbudget import CannotFit, Conversation, count
 from tests.support.chats import assistant, checkpoint_of, filler, request, step, system, text_of, user, words
 
 
@@ -32,8 +32,14 @@ def test_the_users_words_are_verbatim_and_marked_as_history():
         ("A) Keep MySQL\nB) Move to PostgreSQL\n\n" + words(900) + "\nWhich?", "B", "Move to PostgreSQL"),
         (words(900) + ". I propose to drop the legacy table. Shall I go ahead?", "yes", "drop the legacy table"),
         ("方案1：普通快递\n方案2：顺丰加急\n" + "请参考以上说明。" * 300 + "请选择。", "选第二个", "顺丰加急"),
+        (
+            "| Option | Effect |\n|---|---|\n| **A. Flat** | One key |\n| **B. Nested** | Room to grow |\n\n"
+            + words(900),
+            "I think B, since it leaves us space to add the model's name and a few other settings later on.",
+            "Room to grow",
+        ),
     ],
-    ids=["number", "letter", "yes", "chinese"],
+    ids=["number", "letter", "yes", "chinese", "table"],
 )
 @pytest.mark.parametrize("window", [3000, 20_000])
 def test_a_reply_keeps_what_it_answers(proposal, reply, meant, window):
@@ -181,3 +187,80 @@ def test_a_record_that_the_user_names_keeps_its_values_before_others():
     assert all(f"8803{row}5511" in line_with(text, "W7003") for row in range(6))
     assert "880455511" not in text
     assert "status=null" not in text
+
+
+def test_choices_take_their_room_before_the_record():
+    history = []
+    for n in range(30):
+        history += [assistant(f"For part {n}:\n1) the slow{n}boat{words(12)}\n2) the fast{n}jet{words(12)}\nWhich?")]
+        history += [user("Yes, please go ahead with option 2, and thank you."), *filler(2, first=2 * n)]
+    text = checkpoint(user("Go."), history, window=12_000)
+    assert [n for n in range(30) if f"fast{n}jet" not in text] == []
+
+
+def test_options_that_came_a_step_before_the_question_are_kept():
+    offer = step(1, "saved", "todo")
+    offer[0]["content"] = words(40) + ":\n1) ship by slow boat\n2) ship by overnight courier"
+    text = checkpoint(user("Plan it."), offer, assistant("Which do you want?"), user("yes, option 2"))
+    assert "overnight courier" in text.partition("<cb:record>")[0]
+
+
+def test_a_failed_write_does_not_read_as_done_until_it_succeeds():
+    failed = step(1, "Error: permission denied", "write", path="b.py", content="x = 1")
+    read = step(2, "x = 0", "read", path="b.py")
+    assert "write: b.py → failed: Error: permission denied" in checkpoint(user("Go."), failed, read)
+    assert "denied" not in checkpoint(user("Go."), failed, read, step(3, "ok", "write", path="b.py", content="x = 1"))
+
+
+@pytest.mark.parametrize("asked", ["Fix the login.", "Fix this:" + words(3000)], ids=["short", "long"])
+def test_an_instruction_after_the_request_is_not_taken_for_it(asked):
+    given = request(user("Hello"), assistant("Hi"), user(asked), system("Never touch production."), filler(60))
+    text = text_of(Conversation(window=20_000).fit(given))
+    assert (text.count(asked), text.count("Never touch production.")) == (1, 1)
+    assert "latest>Never" not in text
+
+
+def test_the_request_in_hand_stays_however_little_room_there_is():
+    outcomes = set()
+    for fixed in range(1700, 2000, 10):
+        try:
+            sent = Conversation(window=2000).fit(request(system(words(fixed)), user("Cancel ZX-991."), filler(6, 100)))
+            outcomes.add("Cancel ZX-991." in text_of(sent))
+        except CannotFit:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}
+
+
+def test_the_request_in_hand_outlasts_older_ones_in_a_tighter_checkpoint():
+    chat, task = Conversation(window=8000), "The task:" + words(700)
+    history = [each for n in range(40) for each in (user(f"Old request {n}" + words(12)), assistant("Done."))]
+    history += [user(task), *filler(4)]
+    chat.compact(request(history))
+    history += step(9, "ok", "write", path="a.txt", content=words(6900))
+    assert task in text_of(chat.fit(request(history)))
+
+
+def test_a_request_in_hand_that_exceeds_the_window_is_refused_and_not_cut():
+    with pytest.raises(CannotFit):
+        Conversation(window=2000).fit(request(user(words(3000)), filler(2)))
+
+
+def test_what_the_user_adds_beside_a_result_is_never_cut():
+    def turn(n, *beside):
+        call = {"type": "tool_use", "id": f"c{n}", "name": "look", "input": {"page": n}}
+        return [
+            assistant([call]),
+            user([{"type": "tool_result", "tool_use_id": f"c{n}", "content": words(250)}, *beside]),
+        ]
+
+    added = "Stop, and follow this instead:" + words(5000)
+    history = [user("Go."), *turn(0, {"type": "text", "text": added}), *(m for n in range(1, 40) for m in turn(n))]
+    assert added in checkpoint_of(Conversation(window=16_000).fit(request(history)))
+
+
+def test_checkpoints_that_the_store_never_knew_do_not_nest():
+    history = [user("Ship by express.")]
+    for round in range(20):
+        history = Conversation(window=8000).fit(request(history, filler(25, first=25 * round)))["messages"]
+    text = checkpoint_of({"messages": history})
+    assert (text.count("Ship by express."), text.count("cb:checkpoint"), text.count("cb:data")) == (1, 2, 1)

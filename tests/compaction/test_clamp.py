@@ -122,3 +122,39 @@ def test_what_was_cut_is_recalled_whole_by_page_and_by_search():
         chat.recall(ref, page=last + 1)
     with pytest.raises(InputError, match="nothing is stored"):
         Conversation(window=20_000).recall(ref)
+
+
+def test_a_huge_element_after_a_small_one_is_cut_into():
+    assert count(json.dumps(clamp([{"id": 0}, {"id": 1, "body": LOG}], 1000))) > 900
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["npm ERR! no script", "[error] no route", "level=error msg=gone", "Segmentation fault", "the build failed"],
+)
+def test_error_lines_of_common_tools_are_kept(line):
+    assert line in clamp(f"{LOG}\n{line}\n{LOG}", 1000)
+
+
+def test_documents_in_a_result_are_clamped_and_recalled_as_its_text():
+    found = {"type": "search_result", "source": "wiki", "title": "Export", "content": [{"type": "text", "text": LOG}]}
+    call = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "search", "input": {}}]}
+    chat = Conversation(window=200_000)
+    sent = chat.fit(request(user("Go."), call, user([{"type": "tool_result", "tool_use_id": "c", "content": [found]}])))
+    (block,) = sent["messages"][-1]["content"][0]["content"]
+    assert 13_000 < count(block["text"]) <= 13_500
+    assert "step 2000 of" in chat.recall(re.search(r'ref "(\w+)"', block["text"])[1], query="step 2000 ")
+
+
+@pytest.mark.parametrize("result", [[*ROWS, "李四"], json.dumps([*ROWS, "李四"])], ids=["value", "escaped text"])
+def test_chinese_in_json_is_found_by_recall(result):
+    chat = Conversation(window=8000)
+    ref = re.search(r'ref \\"(\w+)', cut if isinstance(cut := chat.clamp(result), str) else json.dumps(cut))[1]
+    assert "ORD-01999" in chat.recall(ref, query="李四")
+
+
+@pytest.mark.parametrize("arguments", [{"ref": None}, {"page": "2"}, {"query": 5}, {"max_tokens": 10}])
+def test_recall_names_a_bad_argument(arguments):
+    chat = Conversation(window=8000)
+    with pytest.raises(InputError):
+        chat.recall(**{"ref": re.search(r'ref "(\w+)"', chat.clamp(LOG))[1], **arguments})

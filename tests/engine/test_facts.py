@@ -110,3 +110,10 @@ def test_the_models_mistakes_come_back_as_results():
         assert chat.run_tool(name, arguments).startswith("Error: ")
     results = [chat.run_tool("remember", {"key": f"k{n}", "text": "x" * 900}) for n in range(12)]
     assert "too much is remembered" in results[-1]
+
+
+def test_superseded_notices_go_when_there_is_nothing_else_to_compact():
+    chat = Conversation(window=4000)
+    for n in range(12):
+        chat.pin("plan", f"Version {n}." + words(700))
+        assert f"Version {n}." in text_of(chat.fit(request(user("Go."))))

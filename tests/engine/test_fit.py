@@ -236,3 +236,18 @@ def test_observing_edits_nothing_and_replaying_needs_no_store():
     assert chat.replay(given) is given
     sent = chat.fit(given)
     assert chat.replay(request(given["messages"], "unreadable"))["messages"] == [*sent["messages"], "unreadable"]
+
+
+def test_a_call_whose_result_is_pending_is_kept_through_a_compaction():
+    chat, (call, result) = Conversation(window=10_000), step("last", "aborted by the user")
+    waiting = chat.compact(request(user("Go."), filler(30), call))
+    assert waiting["messages"][-1] is call
+    assert chat.fit(request(user("Go."), filler(30), call, result))["messages"] == [*waiting["messages"], result]
+
+
+def test_an_aborted_call_and_its_made_up_result_go_together():
+    aborted = step("gone", "aborted by the user")
+    for steps in range(8):
+        given = request(user("Go."), filler(30), aborted, user("Stop. Try again."), filler(steps, first=50))
+        sent = Conversation(window=10_000).compact(given)["messages"]
+        assert (aborted[0] in sent) == (aborted[1] in sent)

@@ -105,3 +105,10 @@ def test_every_recorded_error_is_answered_as_its_label_says(data):
     given = of_size(30_000)
     retried = [Conversation(window=100_000).recover(given, row["body"]) is not None for row in rows]
     assert retried == [row["overflow"] for row in rows]
+
+
+def test_a_field_added_to_the_fitted_request_is_in_the_retry():
+    chat = Conversation(window=10_000)
+    sent = chat.fit(of_size(9000))
+    sent["stream"] = True
+    assert chat.recover(sent, UNSTATED)["stream"] is True

@@ -3,7 +3,7 @@ import asyncio
 import anthropic
 import pytest
 
-from ctxbudget import ConfigError, Conversation, measure
+from ctxbudget import ConfigError, Conversation, measure, open_store
 from tests.support.agent import Agent
 from tests.support.chats import answer, assistant, checkpoint_of, filler, request, step, system, text_of, user, words
 from tests.support.provider import Provider
@@ -137,3 +137,23 @@ def test_an_async_summariser_needs_the_async_methods():
 
     with pytest.raises(ConfigError, match="afit"):
         Conversation(window=10_000, summarizer=summarizer).fit(request(OPENING, filler(31)))
+
+
+def test_a_summary_that_quotes_a_system_prompt_reaches_no_other_unnamed_conversation():
+    store, asked = open_store(None), []
+
+    def summarizer(body):
+        asked.append(body)
+        return answer(f"Counting apples for {body['messages'][0]['content'].split()[2]}")
+
+    def fit(chat, name, clock):
+        return text_of(chat.fit(request(system(f"You serve {name} at {clock}"), user("Hi"), filler(31))))
+
+    shared = Conversation(window=10_000, store=store, summarizer=summarizer)
+    for clock in ("10:00", "10:05"):
+        for name, other in (("Alice", "Bob"), ("Bob", "张三"), ("张三", "Alice")):
+            for chat in (shared, Conversation(window=10_000, store=store, summarizer=summarizer)):
+                text = fit(chat, name, clock)
+                assert f"apples for {name}" in text
+                assert other not in text
+    assert len(asked) == 3

@@ -129,3 +129,13 @@ def test_billing_prices_each_token_once():
 
 def test_an_unknown_price_is_none_and_not_zero():
     assert anchored(500).usage.cost_usd is None
+
+
+def test_what_an_unpriced_file_cost_goes_with_it():
+    asked = user([{"type": "file", "file": {"file_id": "file-1"}}, {"type": "text", "text": "Summarise this."}])
+    chat = Conversation(window=200_000)
+    chat.record(chat.fit(request(asked)), usage(185_000))
+    assert chat.measure(request(asked)).retrieved > 180_000
+    sent = chat.fit(request(asked, assistant("A contract."), user(words(21_000))))
+    assert "Summarise this." in sent["messages"][0]["content"]
+    assert chat.report.tokens_after == measure(sent).total < 22_000

@@ -21,7 +21,9 @@ WHOLE_SUBJECT = "(subject)"  # the key of the detail that shows more of them
 SHORT = 240  # a result of up to this many characters is shown whole if there is room
 
 # Arguments that say how a call was to be run or shown, and nothing of what it did.
-_CHATTER = frozenset({"description", "justification", "timeout", "timeout_ms", "yield_time_ms", "max_output_tokens"})
+_CHATTER = frozenset(
+    {"description", "justification", "timeout", "timeout_ms", "yield_time_ms", "max_output_tokens", "workdir", "cwd"}
+)
 
 
 class Action(Struct, array_like=True):
@@ -65,6 +67,10 @@ def add_call(actions: dict[str, Action], step: int, after: int, call: Part, resu
     action.wrote = bool(path) and any(isinstance(v, str) and v is not path and " " in v for v in arguments.values())
     action.details = [*found, *_argument_details(arguments, path, scan), *shown]
     key = f"file {path}" if path else f"call {call.name} {jsonio.compact(arguments)[:2000]}"
+    if path:  # a failure stands apart from all else that was done to the file, until that tool succeeds on it
+        failure = f"failed {call.name} {path}"
+        actions.pop(failure, None)
+        key = failure if failed else key
     if earlier := actions.pop(key, None):
         action.tools = earlier.tools | {call.name: earlier.tools.get(call.name, 0) + 1}
         action.wrote |= earlier.wrote
@@ -116,8 +122,8 @@ def _argument_details(arguments: dict[str, Any], path: str | None, scan: int) ->
 
 def _outcome(result: Part, scan: int, *, failed: bool, of_file: bool) -> tuple[str, list[Detail]]:
     """What a call's line always says of its result, and what it says if there is room."""
-    text = result.text.strip()
-    media = " ".join(f"[{inner.kind}]" for inner in result.nested[:3])
+    text = result.whole.strip()
+    media = " ".join(f"[{inner.kind}]" for inner in result.attachments[:3])
     if len(text) <= 40:
         return f"{one_line(text, 40)} {media}".strip(), []
     found = details(text, scan)

@@ -37,9 +37,15 @@ class Setting:
     request: Literal["inside", "follows", "later"]  # where the newest user message is
     retained: Sequence[Item]
 
+    def latest(self, notes: Notes) -> list[Words]:
+        """The user's words that are being worked on and stand nowhere but in the checkpoint."""
+        if self.request == "later":
+            return []
+        return [each for each in notes.in_hand() if each.aside or self.request == "inside"]
+
 
 def write_checkpoint(notes: Notes, setting: Setting, room: int, count: Counter, record_room: int) -> str:
-    """The checkpoint, within `room` tokens beside its facts."""
+    """The checkpoint, within `room` tokens beside its facts. Only the request in hand can make it larger."""
     facts = [fact_line(key, text) for key, text in setting.facts.items() if text is not None]
     opening = f'{CHECKPOINT} ref="{setting.ref}">'
     left = room
@@ -54,22 +60,24 @@ def write_checkpoint(notes: Notes, setting: Setting, room: int, count: Counter, 
         if over <= 0:
             return "\n".join([opening, intro, *facts, *body, "</cb:checkpoint>"])
         left -= over + room // 50
-    return "\n".join([opening, *facts, "</cb:checkpoint>"])
+    latest = [entry("user", each.text, " latest") for each in setting.latest(notes)]
+    return "\n".join([opening, *facts, *latest, "</cb:checkpoint>"])
 
 
 def _sections(notes: Notes, setting: Setting, room: int, count: Counter, record_room: int) -> list[str]:
     whole, hint = room, how_to_get(setting.ref, setting.can_recall)
-    latest = setting.request == "inside"
+    latest = {each.number: count(each.text) for each in setting.latest(notes)}
     numbered = room >= NUMBERED and len(notes.words) > 1
     words = list(notes.words)
-    if setting.request == "follows" and words:
-        words[-1] = Words(words[-1].number, "user", "", words[-1].asked)
+    if setting.request == "follows":
+        request = notes.request()
+        words = [Words(each.number, "user", "", each.asked) if each is request else each for each in words]
     elif notes.said and setting.retained and setting.retained[0].role == "user":
         words.append(Words(notes.messages + 1, "user", "", notes.said))
 
     carried = "\n".join(notes.carried)
-    reserved = min(count(carried) + TAGS, room // 2) if carried else 0
-    texts = keep_words([each for each in words if each.text], room - reserved, count, hint, latest=latest)
+    reserved = min(count(carried) + TAGS, max(room - sum(latest.values()), 0) // 2) if carried else 0
+    texts = keep_words([each for each in words if each.text], room - reserved, count, hint, latest)
     room -= sum(count(text) + TAGS for text in texts.values())
 
     before: list[str] = []
@@ -92,14 +100,14 @@ def _sections(notes: Notes, setting: Setting, room: int, count: Counter, record_
         if each.number in texts or (not each.text and setting.retained)
     ]
     wanted = count(notes.summary) if notes.summary else 0
-    questions = keep_questions(answered, room // 3, min(room // 6, room - wanted - 1000), count)
+    questions = keep_questions(answered, room, min(room // 6, room - wanted - 1000), count)
     room -= sum(count(text) + TAGS for text in questions.values())
 
     if notes.summary and room > 4 * TAGS:
         after.append(entry("summary", clamp_text(notes.summary, room - TAGS, count, hint)))
         room -= count(after[-1]) + 1
 
-    lines = [*before, *write_words(words, texts, questions, latest=latest, numbered=numbered), *after]
+    lines = [*before, *write_words(words, texts, questions, latest, numbered=numbered), *after]
     visible = visible_names([*setting.retained, Item("user", (Part("text", "\n".join(lines)),))])
     said = [each.text for each in notes.words] + [item.text for item in setting.retained if is_request(item)]
     room = min(whole - count("\n".join(lines)) - 2, record_room)

@@ -161,7 +161,7 @@ def _size(value: Any) -> int:
 
 
 def _shrink(value: Any, chars: int, sizes: dict[int, int], depth: int) -> Any:
-    """About `chars` characters of a JSON value. An element is cut into only when no whole one fits."""
+    """About `chars` characters of a value. An element is cut into only when whole ones leave most room unused."""
 
     def size(inner: Any) -> int:
         if id(inner) not in sizes:
@@ -176,14 +176,14 @@ def _shrink(value: Any, chars: int, sizes: dict[int, int], depth: int) -> Any:
     if depth > 20:
         chars = 0
     if isinstance(value, list):
-        kept = []
+        kept, room = [], chars
         for inner in value:
             if size(inner) > chars:
                 break
             kept.append(inner)
             chars -= size(inner)
-        if not kept and chars > 80:
-            kept.append(_shrink(value[0], chars, sizes, depth + 1))
+        if len(kept) < len(value) and chars > max(80, room // 2):
+            kept.append(_shrink(value[len(kept)], chars, sizes, depth + 1))
         missing = len(value) - len(kept)
         return [*kept, f"[{missing} more items]"] if missing else kept
     # A few large fields share the room that the small ones leave. Many alike are elements, and stay whole.

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from ctxbudget.compaction import markup, summary
 from ctxbudget.compaction.checkpoint import Setting, write_checkpoint
-from ctxbudget.compaction.edits import BULKY, PRUNED, Draft, reference
+from ctxbudget.compaction.edits import PRUNED, Draft, reference
 from ctxbudget.compaction.notes import Notes, take_notes, transcript, values_room
 from ctxbudget.compaction.plan import Fold, Layout
 from ctxbudget.compaction.policy import Targets, select
@@ -89,6 +89,8 @@ class _Compaction:
         if isinstance(folded, SummaryWanted):
             return folded
         draft = folded or self._copy()
+        if not folded and self.total > targets.usable:
+            draft.renew_notices(self.job.facts)
         self._shrink_newest(draft)
         total = draft.layout.tally.reading().total
         if total > targets.window:
@@ -111,7 +113,7 @@ class _Compaction:
         """The history with its older bulky results pruned, if that alone meets the goal."""
         targets = self.targets
         retained = select(self.sizes, self.starts, targets.retain, 2 * targets.retain)
-        bulky = {spot: size for spot, size in self.before.results(self.first, retained) if size > BULKY}
+        bulky = self.before.bulky(self.first, retained)
         size = sum(bulky.values())
         spare = targets.goal - (self.total - size + len(bulky) * PRUNED)
         # A checkpoint would keep this much of their values, so pruning must not keep less.
@@ -147,10 +149,10 @@ class _Compaction:
         if reply is None and self.job.may_ask and room >= LEAST_SUMMARY and replaced >= 2 * LEAST_SUMMARY:
             return SummaryWanted(key, self.layout, cut, room)
         draft = self._copy()
-        text = self._checkpoint(draft, cut, kept, room, replaced, reply)
+        text, borrowed = self._checkpoint(draft, cut, kept, room, replaced, reply)
         if self.count(text) >= replaced + self.facts:
             return None
-        self._fold(draft, Fold(*key, text, None if kept is None else self.layout.index(kept)))
+        self._fold(draft, Fold(*key, text, None if kept is None else self.layout.index(kept), borrowed))
         draft.folded += cut - self.first - (kept is not None)
         return draft
 
@@ -162,7 +164,7 @@ class _Compaction:
 
     def _checkpoint(
         self, draft: Draft, cut: int, kept: int | None, room: int, replaced: int, reply: Reply | None
-    ) -> str:
+    ) -> tuple[str, tuple[str, ...]]:
         source = [self.layout.original(at) for at in range(self.first, cut)]
         notes = take_notes(source, self.job.stored_notes, self.job.facts)
         if reply is not None:
@@ -179,12 +181,16 @@ class _Compaction:
         if kept is not None:
             where, retained = "follows", [self.items[kept], *retained]
         setting = Setting(ref, draft.can_recall, self.job.facts, where, retained)
+        latest = sum(self.count(words.text) for words in setting.latest(notes))
+        if latest > room // 2:  # it is never cut, and should not leave the rest nothing
+            free = self.targets.usable - self.total + replaced - self.facts - FRAME
+            room = max(room, min(latest + room // 2, free))
         # The record must not outgrow what it stands for, or a compaction of a short history would gain nothing.
         actions = sum(self.sizes[at] for at in range(self.first, cut) if self.items[at].role != "user")
         record_room = min(actions * 2 // 3 + resumed * self.sizes[self.first], self.values_room)
         text = write_checkpoint(notes, setting, room, self.count, record_room)
         draft.checkpoints.append((ref, text, notes))
-        return text
+        return text, summary.borrowed(notes.summary, self.layout.tally.header, source)
 
     def _fold(self, draft: Draft, fold: Fold) -> None:
         plan = self.layout.plan

@@ -13,6 +13,7 @@ from ctxbudget.compaction.plan import Cut, Layout, Notice
 from ctxbudget.compaction.sizing import fair_share
 from ctxbudget.compaction.units import lacks_pending_thinking, unit_starts
 from ctxbudget.compaction.values import Detail, details
+from ctxbudget.formats.view import Header
 
 RECALL_TOOL = "recall"
 MEDIA_GONE = "\n[Its attachments were removed to fit the context window.]"
@@ -26,6 +27,10 @@ Spot = tuple[int, int]  # a result's position in the sent history, and its part
 def reference(text: str) -> str:
     """What a text is recalled by. It depends on the text alone, so lost state is rebuilt to the same bytes."""
     return blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+
+def offers_recall(header: Header) -> bool:
+    return any(tool.name == RECALL_TOOL for tool in header.tools)
 
 
 @dataclass(slots=True)
@@ -42,7 +47,7 @@ class Draft:
 
     @property
     def can_recall(self) -> bool:
-        return any(tool.name == RECALL_TOOL for tool in self.layout.source.header.tools)
+        return offers_recall(self.layout.source.header)
 
     def results(self, first: int, end: int | None = None) -> Iterator[tuple[Spot, int]]:
         """The results at these positions, each with its tokens."""
@@ -53,9 +58,12 @@ class Draft:
                     if tally.items[position].parts[part].kind == "result":
                         yield (position, part), tokens
 
+    def bulky(self, first: int, end: int) -> dict[Spot, int]:
+        return {spot: tokens for spot, tokens in self.results(first, end) if tokens > BULKY}
+
     def _original(self, spot: Spot) -> tuple[str, str]:
         """A result's whole text, kept for recall, and the words that say how to get it."""
-        text = self.layout.original(spot[0]).parts[spot[1]].text
+        text = self.layout.original(spot[0]).parts[spot[1]].whole
         self.originals[ref := reference(text)] = text
         return text, how_to_get(ref, self.can_recall)
 
@@ -65,12 +73,12 @@ class Draft:
         texts = {}
         for spot, limit in limits:
             part = tally.items[spot[0]].parts[spot[1]]
-            size = count(part.text)
+            size = count(part.whole)
             media = tally.prices[spot[0]].parts[spot[1]] - size if with_media else 0
             if size + media <= limit:
                 continue
             text, hint = self._original(spot)
-            if part.nested and media > limit * 3 // 4:
+            if part.attachments and media > limit * 3 // 4:
                 texts[spot] = clamp_text(text + MEDIA_GONE, limit, count, hint), False
             else:
                 texts[spot] = clamp_text(text, max(limit - media, limit // 4), count, hint), True
@@ -142,6 +150,14 @@ class Draft:
             before = layout.index(position)
         self.layout = layout.revised(notices=(*layout.plan.notices, Notice(before, text)))
         self.unbind(position)
+
+    def renew_notices(self, facts: markup.Facts) -> None:
+        """Put one notice of the current facts in place of several, which may hold superseded ones."""
+        if len(self.layout.plan.notices) > 1:
+            self.layout = self.layout.revised(notices=())
+            self.unbind(0)
+            self.end_turn()
+            self.show_facts(facts)
 
     def show_facts(self, facts: markup.Facts) -> None:
         if lines := markup.missing_facts(facts, self.layout.shown_facts()):

@@ -17,6 +17,9 @@ NOTICE = "<cb:notice>"
 CARRY_ON = f"{NOTICE}Earlier history was shortened. Carry on from the results above.</cb:notice>"
 
 _TAG = re.compile(r"<(?=\s*/?\s*cb:)", re.IGNORECASE)
+_ENTRY = re.compile(r"(?:\n|(?<=from=older-checkpoint>))(?=(?:<|&lt;)/?cb:)")
+_FRAME = re.compile(r"(?:<|&lt;)/?cb:(?:checkpoint|data from=older-checkpoint>$)")
+_RECORD = re.compile(r"(?:<|&lt;)cb:record>")
 _FACT = re.compile(r'<cb:fact key="([^"]*)"(?: withdrawn/>|>[^<]*(?:<(?!/?cb:)[^<]*)*</cb:fact>)')
 
 
@@ -40,6 +43,13 @@ def is_ours(text: str) -> bool:
 def is_request(item: Item) -> bool:
     """Whether the user says something here, as opposed to a checkpoint or a notice."""
     return item.role == "user" and any(part.kind != "text" or not is_ours(part.text) for part in item.parts)
+
+
+def unwrapped(checkpoint: str) -> str:
+    """A checkpoint's entries and its newest record, without the frames that each earlier carrying has added."""
+    entries = [each for each in _ENTRY.split(checkpoint.replace(" latest>", ">")) if not _FRAME.match(each)]
+    records = [each for each in entries if _RECORD.match(each)]
+    return "\n".join([each for each in entries if not _RECORD.match(each)] + records[-1:])
 
 
 def fact_key(key: str) -> str:

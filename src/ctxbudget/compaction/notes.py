@@ -11,6 +11,7 @@ from msgspec import Struct
 from ctxbudget.compaction import markup
 from ctxbudget.compaction.actions import Action, add_call, add_remark
 from ctxbudget.compaction.markup import Facts
+from ctxbudget.compaction.questions import GIST, decides, offers_options
 from ctxbudget.compaction.sizing import fair_share
 from ctxbudget.compaction.values import names
 from ctxbudget.formats.view import Item, Part
@@ -32,6 +33,7 @@ class Words(Struct, array_like=True):
     role: str
     text: str
     asked: str = ""  # what the assistant had just said
+    aside: bool = False  # it came beside a tool's result, and opened no turn
 
 
 class Notes(Struct):
@@ -45,11 +47,20 @@ class Notes(Struct):
     steps: int = 0
     messages: int = 0
 
+    def request(self) -> Words | None:
+        """The message that opened the last turn."""
+        return next((each for each in reversed(self.words) if each.role == "user" and not each.aside), None)
+
+    def in_hand(self) -> list[Words]:
+        """That message, and the last thing that the user has added since."""
+        last = next((each for each in reversed(self.words) if each.role == "user"), None)
+        return [each for each in (self.request(), last if last and last.aside else None) if each]
+
 
 def take_notes(items: Sequence[Item], stored: Callable[[str], Notes | None], facts: Facts) -> Notes:
     """Notes on a range. `stored` gives the notes behind a checkpoint's text, as an object that we may change."""
     notes = Notes()
-    results = [len(part.text) for item in items for part in item.parts if part.kind in ("result", "call")]
+    results = [len(part.whole) for item in items for part in item.parts if part.kind in ("result", "call")]
     scan = max(fair_share(results, SCAN), 400)
     calls: dict[str, list[Part]] = {}
     resumed_at = None
@@ -58,7 +69,6 @@ def take_notes(items: Sequence[Item], stored: Callable[[str], Notes | None], fac
         for part in item.parts:
             if part.kind == "call":
                 calls.setdefault(part.id or part.name, []).append(part)
-                notes.said = ""
             elif part.kind == "result":
                 waiting = calls.get(part.id or part.name)
                 _note_call(notes, waiting.pop(0) if waiting else Part("call", name=part.name or "a tool"), part, scan)
@@ -68,18 +78,18 @@ def take_notes(items: Sequence[Item], stored: Callable[[str], Notes | None], fac
                 said.append(f"[{part.kind}{' ' + part.name if part.name else ''}, no longer shown]")
             elif part.kind != "text" or not part.text.strip():
                 continue
-            elif item.role == "assistant":
-                _note_remark(notes, part.text, scan)
-            elif not markup.is_ours(part.text):
+            elif item.role == "assistant" or not markup.is_ours(part.text):
                 said.append(part.text)
             elif position == 0 and (earlier := stored(part.text)):
                 notes, resumed_at = earlier, position
             elif _holds_news(part, facts):
-                notes.carried.append(part.text)
+                notes.carried.append(markup.unwrapped(part.text))
         text = "\n".join(said)
+        if text and item.role == "assistant":
+            _note_remark(notes, text, scan)
         # A long request is kept as a message of its own just after its checkpoint, whose notes already have it.
-        if text and not (resumed_at == position - 1 and notes.words and notes.words[-1].text == text):
-            _note_words(notes, "system" if item.role == "system" else "user", text)
+        elif text and not (resumed_at == position - 1 and (kept := notes.request()) and kept.text == text):
+            _note_words(notes, item, text)
     for unanswered in calls.values():
         for call in unanswered:
             _note_call(notes, call, Part("result", "no result was returned"), scan)
@@ -124,17 +134,20 @@ def _holds_news(part: Part, facts: Facts) -> bool:
     return not shown.keys() <= {markup.fact_key(key) for key in facts}
 
 
-def _note_words(notes: Notes, role: str, text: str) -> None:
+def _note_words(notes: Notes, item: Item, text: str) -> None:
     notes.messages += 1
-    asked = notes.said if role == "user" else ""
-    notes.words.append(Words(notes.messages, role, text, asked))
-    if role == "user":
+    if item.role == "system":
+        notes.words.append(Words(notes.messages, "system", text))
+    else:
+        notes.words.append(Words(notes.messages, "user", text, notes.said, item.role == "tool"))
         notes.said = ""
 
 
 def _note_remark(notes: Notes, text: str, scan: int) -> None:
     notes.steps += 1
-    notes.said = text if len(text) <= MAX_ASKED else f"{text[: MAX_ASKED // 3]}…{text[-MAX_ASKED * 2 // 3 :]}"
+    # "Which one?" may come a few steps after the options.
+    said = f"{notes.said}\n\n{text}" if len(text) < GIST and offers_options(notes.said) else text
+    notes.said = said if len(said) <= MAX_ASKED else f"{said[: MAX_ASKED // 3]}…{said[-MAX_ASKED * 2 // 3 :]}"
     add_remark(notes.actions, notes.steps, notes.messages, text, scan)
 
 
@@ -145,8 +158,11 @@ def _note_call(notes: Notes, call: Part, result: Part, scan: int) -> None:
 
 def _bound(notes: Notes) -> None:
     """Keep the notes of an endless conversation finite. All that goes here can still be recalled."""
-    # A message that is said again stands once, unless it is short enough to mean whatever it answered.
-    distinct = {(words.text, words.asked if len(words.text) < 40 else ""): words for words in notes.words}
+    # A message that is said again stands once, unless it means whatever it answered.
+    distinct = {
+        (each.text, each.asked if len(each.text) < 40 or decides(each.asked, each.text) else ""): each
+        for each in notes.words
+    }
     notes.words = sorted(distinct.values(), key=lambda words: words.number)
     del notes.words[MAX_WORDS // 2 : -MAX_WORDS // 2]
     for key in list(notes.actions)[:-MAX_ACTIONS]:

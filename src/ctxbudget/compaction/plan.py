@@ -24,6 +24,7 @@ class Fold(Struct, frozen=True):
     end: int
     text: str
     kept: int | None = None
+    borrowed: tuple[str, ...] = ()  # words that its summary can only have from the system prompt
 
 
 class Cut(Struct, frozen=True):

@@ -22,7 +22,7 @@ from ctxbudget.errors import InputError
 MAX_DETAILS = 1500  # of one text
 MAX_LABELLED = 40
 MAX_ERRORS = 8
-TELLING = 4.0  # the weight of a record's id, name or status
+TELLING = 4.0  # the weight of a record's name or status, and half that of an id
 LINE = 200  # characters of one error line or one JSON string
 
 
@@ -48,6 +48,8 @@ _DEFINED = re.compile(
 )
 _ERROR = re.compile(
     r"E(?:RROR|rror[:\[]|xception:)|error(?::|\[| [A-Z]+\d)|F(?:AIL|ATAL)|fa(?:tal:|iled:)|panic:|Traceback \("
+    r"|ERR!|error(?:\]| in )|level=(?:error|fatal)|Exception in |Fatal |egmentation fault|Error\b(?<=[a-z]Error)"
+    r"|failed(?<=[a-z] failed)(?:$|[\n.])"
     r"|xit(?:ed with)? (?:code|status):? [1-9]|ermission denied|No such file|错误|失败|异常"
 )
 _FIELD = re.compile(r"\n(?:[-*] | {0,2})([^\W\d][\w /]{0,28})(?:: +|： ?| = )([^\s{(\[][^\n{(;]{0,60})(?<![,:])(?=\n)")
@@ -169,7 +171,7 @@ def _scalar(value: Any, group: str, key: str, scan: int) -> Iterator[Detail]:
         if value is None:
             weight = 0.1
         elif key in _TELLING_KEYS or (exact and (not key or _ID_KEY(key))):
-            weight = TELLING
+            weight = 2 * TELLING if exact else TELLING
         yield Detail(label + text, text if exact else "", weight, f"{group}.{key}", group)
 
 
@@ -226,6 +228,8 @@ def _with_label(text: str, name: str, number: bool, weight: float) -> Detail | N
     label = _LABEL_REVERSED.match(text[max(at - 70, 0) : at][::-1]) if at > 0 else None
     if label is None or not (number or label[1]):
         return None
+    if text[at - label.end() - 1 : at - label.end()] == "." and label[1] == ":":
+        return None  # "main.go:583" is a place, and "go" no label
     unit = _UNIT.match(text, at + len(name)) if number else None
     shown = label[0][::-1] + name + (unit[0] if unit else "")
     return Detail(shown, name, weight * (1.5 if label[1] else 0.7), label[2][::-1] if label[1] else "")

@@ -70,8 +70,8 @@ def record_summary(engine: Engine, turn: Turn, call: SummaryCall, reply: Reply) 
 def recovery(engine: Engine, request: Json, error: Any, via: Via) -> Turn | None:
     """The turn that answers a refusal, if it is one that can be answered and retries are left."""
     with engine.lock:
-        if engine.edited and request == engine.edited[1]:
-            request = engine.edited[0]  # so that the caller's next request, with its own history, finds the decision
+        if engine.edited:  # so that the caller's next request, with its own history, finds the decision
+            request = engine.edited.restore(request)
         history, _ = engine.reader.read(request, via)
         route = history.tally.route
         refusal = classify(error, route.compaction.overflow_patterns)

@@ -43,6 +43,21 @@ class Sent(NamedTuple):
         return len(messages) == self.identity[1] and messages[-1:] == self.newest
 
 
+class Edited(NamedTuple):
+    """The last request as given and as sent, where they differ."""
+
+    given: Json
+    sent: Json
+    history_key: str
+
+    def restore(self, request: Json) -> Json:
+        """What `request` was fitted from, if it was, with any field that the caller has set since."""
+        if not isinstance(request, dict) or request.get(self.history_key) != self.sent.get(self.history_key):
+            return request
+        ours = (key for key, value in request.items() if value == self.sent.get(key))
+        return request | {key: self.given[key] for key in ours if key in self.given}
+
+
 class Engine:
     """One conversation's working parts. Whoever uses them holds `lock`."""
 
@@ -55,7 +70,7 @@ class Engine:
         self.lock = threading.RLock()
         self.report: Report | None = None
         self.sent: Sent | None = None
-        self.edited: tuple[Json, Json] | None = None  # the last request as given and as sent, where they differ
+        self.edited: Edited | None = None
         self._facts: Facts = {}
 
     def measure(self, request: Json, via: Via) -> Measurement:
@@ -131,6 +146,10 @@ class Engine:
         if plan is None and held.length:
             plan, facts = self.state.lookup(history.digests())
             history.checked = 0  # the store has lost the plan, and its clamps with it
+        # Unnamed conversations with one history share its plans, but a summary may quote its own system prompt.
+        while plan and not self.state.scope.name and history.branch_from(plan):
+            plan, facts = self.state.lookup(history.digests())
+            history.checked = 0
         if (plan := plan or Plan()) != held:
             history.use(plan)
         history.version, self._facts = version, facts
@@ -209,7 +228,7 @@ class Engine:
         self, given: Json, sent: Json, messages: list[Any], format: Format, reading: Reading, report: Report
     ) -> None:
         self.sent = Sent((id(sent), len(messages)), messages[-1:], format, reading, report)
-        self.edited = None if sent is given else (given, sent)
+        self.edited = None if sent is given else Edited(given, dict(sent), format.history_key)
         self.report = report
         report.emit()
 

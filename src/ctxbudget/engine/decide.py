@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ctxbudget.compaction.compactor import Job, Mode, SummaryWanted, compact
 from ctxbudget.compaction.edits import Draft, Spot
-from ctxbudget.compaction.markup import Facts
+from ctxbudget.compaction.markup import Facts, is_request
 from ctxbudget.compaction.notes import Notes
 from ctxbudget.engine.history import History
 from ctxbudget.engine.reader import Via
@@ -75,6 +75,9 @@ def decide(
         scale = turn.scale or calibration.scale(draft.layout.tally.reading())
         may_ask = has_summarizer and len(turn.summaries) < rounds
         job = Job(mode, window.policy.targets(measured, scale), facts, notes, turn.summaries, may_ask)
+        if scale.offset > window.policy.trigger / 8 and _unpriced_media_can_go(draft):
+            # The offset is theirs, and no cut of the text would take it away.
+            job = replace(job, mode="overflow", targets=window.policy.targets(measured, Scale(scale.ratio)))
         try:
             compacted = compact(draft, job)
         except CannotFit as error:
@@ -88,6 +91,13 @@ def decide(
         if limit:  # the cache is lost anyway, so results sent under a larger limit now come under this one
             draft.clamp([(spot, limit) for spot, tokens in draft.results(0) if tokens > limit])
     return draft
+
+
+def _unpriced_media_can_go(draft: Draft) -> bool:
+    """Whether there are any, and all of them came before the request in hand."""
+    tally = draft.layout.tally
+    held = [at for at, price in enumerate(tally.prices) if price.unpriced_files or price.unpriced_images]
+    return bool(held) and any(map(is_request, tally.items[held[-1] + 1 :]))
 
 
 def _result_limits(history: History, draft: Draft, limit: int) -> Iterator[tuple[Spot, int]]:

@@ -8,7 +8,9 @@ from typing import Any
 import msgspec
 
 from ctxbudget import jsonio
+from ctxbudget.compaction.edits import reference
 from ctxbudget.compaction.plan import Layout, Plan
+from ctxbudget.compaction.summary import prompt_words
 from ctxbudget.engine.snapshot import common_prefix, copy_json, snapshot
 from ctxbudget.errors import InputError, LimitError
 from ctxbudget.formats.base import Format
@@ -37,6 +39,7 @@ class History:
         self._route: Route | None = None
         self._copies: list[Any] = []
         self._digests = [b""]
+        self._branch = ""  # sets its digests apart from those of the same messages under another system prompt
         self._reach = 0  # the longest that it has been
         self._lent: dict[int, Json] = {}
 
@@ -83,6 +86,8 @@ class History:
             given = {key: value for key, value in zip(keys, fields, strict=True) if value is not None}
             header = self.format.header(given, plain_leading)
             _check_size(header.system)
+            if self._route and (self._branch or any(fold.borrowed for fold in self.layout.plan.folds)):
+                self.version, self._branch = None, ""
         else:
             copy, header = self._head, self._header
         route = route_for(header.model)
@@ -131,7 +136,14 @@ class History:
             parts = [part for part in item.parts if part.kind != "reasoning"]
             spelled = jsonio.dumps(msgspec.to_builtins((item.role, item.name, parts)))
             self._digests.append(blake2b(self._digests[-1] + spelled, digest_size=20).digest())
-        return [digest.hex() for digest in self._digests[first:]]
+        return [digest.hex() + self._branch for digest in self._digests[first:]]
+
+    def branch_from(self, plan: Plan) -> bool:
+        """Take other digests if the plan quotes words that this system prompt lacks. Returns whether it does."""
+        borrowed = {word for fold in plan.folds for word in fold.borrowed}
+        if lacking := borrowed and borrowed - prompt_words(self._header):
+            self._branch = reference(f"{self._branch} {sorted(lacking)}")
+        return bool(lacking)
 
     def arrange(self, messages: list[Any], lead: int) -> list[Any]:
         """The request's message list under the layout, sharing the caller's untouched messages."""

@@ -1,5 +1,6 @@
 """Reads back what was cut, a page or a search at a time, within the limit of any other result."""
 
+import json
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -8,15 +9,20 @@ from ctxbudget.counting import Counter
 from ctxbudget.errors import InputError
 
 FOOTER = 24  # tokens
+LEAST_PAGE = 2 * FOOTER
 AROUND = 160  # characters shown on each side of a match
 MAX_MATCHES = 2000
 
 
 def read_back(text: str, page: int, query: str | None, limit: int, count: Counter) -> str:
     """One page of the text, or of the passages that hold `query`. A footer follows only where there are several."""
+    if type(page) is not int or not isinstance(query, str | None):
+        raise InputError("a page is a whole number, and a query is text")
+    if limit < LEAST_PAGE:
+        raise InputError(f"a page needs at least {LEAST_PAGE} tokens")
     if query:
         text = "\n".join(islice(_passages(text, query), MAX_MATCHES)) or "No match."
-    pages = list(_pages(text, max(limit - FOOTER, 4), count)) if count(text) > limit else [text]
+    pages = list(_pages(text, limit - FOOTER, count)) if count(text) > limit else [text]
     if not 1 <= page <= len(pages):
         raise InputError(f"there is no page {page}; the last is {len(pages)}")
     return pages[0] if len(pages) == 1 else f"{pages[page - 1]}\n[page {page} of {len(pages)}]"
@@ -24,7 +30,8 @@ def read_back(text: str, page: int, query: str | None, limit: int, count: Counte
 
 def _passages(text: str, query: str) -> Iterator[str]:
     line, counted, shown = 1, 0, 0
-    for match in re.finditer(re.escape(query), text, re.IGNORECASE):
+    spellings = dict.fromkeys((query, json.dumps(query)[1:-1]))  # a tool's JSON may have escaped it
+    for match in re.finditer("|".join(map(re.escape, spellings)), text, re.IGNORECASE):
         if match.end() > shown:
             line += text.count("\n", counted, match.start())
             counted, shown = match.start(), match.end() + AROUND

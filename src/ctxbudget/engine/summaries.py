@@ -9,7 +9,7 @@ from typing import Any
 from ctxbudget import jsonio
 from ctxbudget.compaction.clamp import clamp_text
 from ctxbudget.compaction.compactor import SummaryWanted
-from ctxbudget.compaction.edits import BULKY, Draft
+from ctxbudget.compaction.edits import Draft
 from ctxbudget.compaction.markup import tagged
 from ctxbudget.compaction.notes import transcript
 from ctxbudget.compaction.plan import Layout
@@ -99,7 +99,7 @@ def summary_call(
     end, size = wanted.end, _size(layout, wanted.end)
     if size > room:
         draft = Draft(layout)
-        draft.prune([spot for spot, tokens in draft.results(0, end) if tokens > BULKY], room // 8)
+        draft.prune(list(draft.bulky(0, end)), room // 8)
         layout = draft.layout
         end = next(at for at in range(len(layout.tally.items)) if layout.index(at) >= wanted.key[1])
         size = _size(layout, end)

@@ -142,7 +142,7 @@ def with_text(
     kept: list[Json] = []
     dropped: list[Json] = []
     for block in children(owner, key):
-        (kept if keep_media and view(block).kind != "text" else dropped).append(block)
+        (kept if keep_media and view(block).kind not in ("text", "document") else dropped).append(block)
     first = next((block for block in dropped if view(block).kind == "text"), {"type": text_type})
     block = {**without(first, ("citations",)), "text": text, **(cache_marker(dropped) or {})}
     return {**owner, key: [block, *kept] if text else kept}

@@ -52,6 +52,19 @@ class Part(Struct, frozen=True):
     media: Media | None = None
     nested: tuple["Part", ...] = ()
 
+    @property
+    def whole(self) -> str:
+        """Its text, and that of the documents and search results in it."""
+        if not self.nested:
+            return self.text
+        documents = [text for inner in self.nested if inner.kind == "document" for text in (inner.name, inner.text)]
+        return "\n".join(filter(None, (self.text, *documents)))
+
+    @property
+    def attachments(self) -> list["Part"]:
+        """What it holds that is not text."""
+        return [inner for inner in self.nested if inner.kind != "document"]
+
 
 class Item(Struct, frozen=True):
     """One entry of the request's message list. One that holds results has the role "tool", whatever the wire says."""

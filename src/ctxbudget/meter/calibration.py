@@ -87,6 +87,8 @@ class Calibration:
         if (now.header.partial, now.header.continues) != (then.header.partial, then.header.continues):
             return Scale(ratio)
         offset = reported - ratio * then.total
+        if now.unpriced < then.unpriced:  # what they cost beyond their allowance is in the offset, and goes with them
+            return Scale(ratio, max(offset, 0) * now.unpriced / then.unpriced)
         if ratio * now.total + offset < now.total * min(reported / max(then.total, 1), ratio) / 2:
             # The anchor was below its local count, by more than this much smaller request can give up.
             return Scale(reported / then.total, 0.0, True)
@@ -101,7 +103,7 @@ class Calibration:
 def spread(now: Reading, scale: Scale) -> tuple[int, int, int, int]:
     """A reading's four parts, made to add up to its calibrated total.
 
-    What no message explains is fixed context, unless the server holds a part of the conversation.
+    What no message explains is fixed context, unless it may be the server's part of the conversation or unpriced media.
     """
     total, ratio = scale.total(now.total), scale.ratio
     history = now.total - now.fixed
@@ -111,6 +113,8 @@ def spread(now: Reading, scale: Scale) -> tuple[int, int, int, int]:
     results = int(now.tool_results * ratio)
     if now.header.partial:
         conversation = total - int(now.fixed * ratio) - retrieved - results
+    elif now.unpriced:
+        retrieved = max(retrieved, total - int(now.fixed * ratio) - conversation - results - LARGE)
     return total - retrieved - conversation - results, retrieved, conversation, results
 
 

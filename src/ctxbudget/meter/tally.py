@@ -31,6 +31,7 @@ class Reading(NamedTuple):
     tool_results: int
     total: int
     text_only: bool
+    unpriced: int  # images and files that have only an allowance
 
 
 # Sums up to and including an item: conversation, retrieved, results, reasoning, unpriced images, unpriced files,
@@ -169,8 +170,10 @@ class Tally:
         conversation = now[0] - base[0] + now[3] - self._sums[self._reasoning_start()][3]
         retrieved, results = now[1] - base[1], now[2] - base[2]
         total = fixed + retrieved + conversation + results
-        text_only = now[6] == base[6]
-        return Reading(self.route, self.header, self._frame, fixed, retrieved, conversation, results, total, text_only)
+        text_only, unpriced = now[6] == base[6], now[4] + now[5] - base[4] - base[5]
+        return Reading(
+            self.route, self.header, self._frame, fixed, retrieved, conversation, results, total, text_only, unpriced
+        )
 
     def measurement(self, parts: tuple[int, int, int, int], *, anchored: bool = False, lead: int = 0) -> Measurement:
         """`parts` are the reading's four, as calibrated. The last `lead` system items are messages of the request."""
