@@ -82,7 +82,8 @@ def decide(
             compacted = compact(draft, job)
         except CannotFit as error:
             newest, pinned = round(error.newest * scale.ratio), round(error.facts * scale.ratio)
-            raise CannotFit(window.size, scale.total(error.needed) - newest - pinned, pinned, newest) from None
+            fixed = max(scale.total(error.needed) - newest - pinned, 0)
+            raise CannotFit(window.size, fixed, pinned, newest) from None
         if isinstance(compacted, SummaryWanted):
             return compacted
         if compacted is draft:

@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from typing import Any
 
-import msgspec
-
 from ctxbudget import jsonio
 from ctxbudget.compaction.edits import reference
 from ctxbudget.compaction.plan import Layout, Plan
@@ -53,8 +51,7 @@ class History:
         return messages[lead : lead + length] == self._copies[:length]
 
     def follow(self, request: Json, messages: list[Any], lead: int, route_for: Callable[[str], Route]) -> None:
-        if len(messages) > jsonio.MAX_MESSAGES:
-            raise LimitError(f"more than the limit of {jsonio.MAX_MESSAGES:,} messages in one request")
+        jsonio.check_messages(len(messages))
         self._follow_header(request, messages[:lead], route_for)
         history = messages[lead:] if lead else messages
         known = len(self._copies)
@@ -134,7 +131,7 @@ class History:
         """
         for item in self.tally.items[len(self._digests) - 1 :]:
             parts = [part for part in item.parts if part.kind != "reasoning"]
-            spelled = jsonio.dumps(msgspec.to_builtins((item.role, item.name, parts)))
+            spelled = jsonio.dumps((item.role, item.name, parts))
             self._digests.append(blake2b(self._digests[-1] + spelled, digest_size=20).digest())
         return [digest.hex() + self._branch for digest in self._digests[first:]]
 

@@ -14,7 +14,8 @@ This is a stored format: a field may be added with a default, and any other chan
 
 import uuid
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
 
@@ -57,7 +58,7 @@ class State:
             facts = _decoded(stored, dict[str, str | None]) if stored else {}
             if facts.get(key) == text:
                 return
-            if self.store.commit(self.scope, {FACTS: _encoded(facts | {key: text})}, {FACTS: stored}):
+            if self.store.commit(self.scope, {FACTS: jsonio.dumps(facts | {key: text})}, {FACTS: stored}):
                 return
 
     def lookup(self, digests: Sequence[str]) -> tuple[Plan | None, Facts]:
@@ -75,9 +76,9 @@ class State:
             return False
         entries = {f"text:{ref}": text.encode(errors="surrogatepass") for ref, text in draft.originals.items()}
         for ref, text, notes in draft.checkpoints:
-            entries[f"chain:{ref}"] = _encoded(notes.archives)
-            entries[f"notes:{reference(text)}"] = _encoded(notes)
-        entries[key] = _encoded(draft.layout.plan)
+            entries[f"chain:{ref}"] = jsonio.dumps(notes.archives)
+            entries[f"notes:{reference(text)}"] = jsonio.dumps(notes)
+        entries[key] = jsonio.dumps(draft.layout.plan)
         return self.store.commit(self.scope, entries, {key: stored})
 
     def notes(self, checkpoint: str) -> Notes | None:
@@ -99,7 +100,7 @@ class State:
         return _decoded(stored, StatedLimit) if stored else None
 
     def set_stated_limit(self, route: str, limit: StatedLimit) -> None:
-        self.store.commit(Scope(self.home.tenant), {f"limit:{reference(route)}": _encoded(limit)}, {})
+        self.store.commit(Scope(self.home.tenant), {f"limit:{reference(route)}": jsonio.dumps(limit)}, {})
 
     def log(self, row: LedgerRow) -> None:
         self.store.log(self.home, row)
@@ -112,12 +113,10 @@ class State:
         return None if stored is None else _decoded(stored, kind)
 
 
-def _encoded(value: Any) -> bytes:
-    return jsonio.dumps(msgspec.to_builtins(value))
-
-
 def _decoded(stored: bytes, kind: type[T]) -> T:
     try:
+        with suppress(ValueError):  # a lone surrogate needs the long way
+            return msgspec.json.decode(stored, type=kind)
         return msgspec.convert(jsonio.loads(stored), kind)
     except (InputError, msgspec.ValidationError) as error:
         raise StoreError(f"the store holds a damaged entry: {error}") from None
