@@ -17,36 +17,39 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import count
+from itertools import count, product
 from statistics import median, quantiles
 
 import aiohttp
 import psutil
 from aiohttp import web
 
-from tests.integrations.doors import served
+from benchmarks.made_up import MODELS, conversation, request
+from tests.integrations.doors import PATHS, served
 from tests.support.agent import SYSTEM, TOOLS, tool_result
 
-PATH = "/v1/chat/completions"
+PATH = PATHS["openai-chat"]
+HEADERS = {"content-type": "application/json", "authorization": "Bearer k"}
 CHUNK = b'data: {"choices":[{"index":0,"delta":{"content":"%s"}}],"usage":null}\n\n' % (b"word " * 200)
 
 
-async def answer(request):
-    size = len(await request.content.read())
-    if events := int(request.query.get("events", 0)):
+async def answer(sent):
+    size = len(await sent.content.read())
+    if events := int(sent.query.get("events", 0)):
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        await response.prepare(request)
+        await response.prepare(sent)
         for _ in range(events):
             await response.write(CHUNK)
             await asyncio.sleep(0.02)
         return response
     choice = {"index": 0, "message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}
-    return web.json_response({"choices": [choice], "usage": {"prompt_tokens": size // 4, "completion_tokens": 2}})
+    usage = {"prompt_tokens" if sent.path == PATH else "input_tokens": size // 4}
+    return web.json_response({"choices": [choice], "usage": usage, "usageMetadata": {"promptTokenCount": size // 4}})
 
 
 def run_upstream(listener):
     app = web.Application()
-    app.router.add_post(PATH, answer)
+    app.add_routes([web.post(path, answer) for path in PATHS.values()])
     web.run_app(app, sock=listener, print=None, access_log=None, backlog=1024)
 
 
@@ -94,13 +97,13 @@ def growing(tokens, seed, first_result=500):
 class Line:
     """One connection, kept open."""
 
-    def __init__(self, url):
-        self._connection = http.client.HTTPConnection(url.removeprefix("http://"))
+    def __init__(self, url, path=PATH):
+        self._connection, self._path = http.client.HTTPConnection(url.removeprefix("http://")), path
 
     def post(self, body):
         """Milliseconds until the whole response has arrived."""
         start = time.perf_counter()
-        self._connection.request("POST", PATH, body, {"content-type": "application/json", "authorization": "Bearer k"})
+        self._connection.request("POST", self._path, body, HEADERS)
         self.response = self._connection.getresponse()
         self.response.read()
         assert self.response.status == 200
@@ -116,9 +119,14 @@ def best_tenth(times):
     return quantiles(times, n=10)[0]
 
 
-def latency(url, proxies, turns, title, first_result):
-    bodies = growing(100_000, first_result, first_result)
-    lines = {"direct": Line(url), **{name: Line(process.url) for name, process in proxies.items()}}
+def made_up(format, length, turns):
+    messages = conversation(length + 2 * turns + 4)
+    for end in range(length + 1, len(messages) + 1, 2):
+        yield json.dumps(request(messages[:end], format, MODELS[format])).encode()
+
+
+def latency(url, proxies, turns, title, bodies, path=PATH):
+    lines = {"direct": Line(url, path), **{name: Line(process.url, path) for name, process in proxies.items()}}
     times = {name: [] for name in (*lines, "json")}
     for body in (next(bodies), next(bodies)):
         for line in lines.values():
@@ -145,8 +153,8 @@ async def streams(proxy, number=200, events=600):
     process, received, sizes = psutil.Process(proxy.pid), [0] * number, []
 
     async def read(session, index):
-        request = {"model": "gpt-4o", "stream": True, "messages": [{"role": "user", "content": f"Story {index}"}]}
-        async with session.post(f"{proxy.url}{PATH}?events={events}", json=request) as response:
+        body = {"model": "gpt-4o", "stream": True, "messages": [{"role": "user", "content": f"Story {index}"}]}
+        async with session.post(f"{proxy.url}{PATH}?events={events}", json=body) as response:
             async for chunk in response.content.iter_any():
                 received[index] += len(chunk)
 
@@ -166,10 +174,10 @@ async def streams(proxy, number=200, events=600):
 
 
 def stall(proxy):
-    bodies, line, other = growing(100_000, seed=1), Line(proxy.url), Line(proxy.url)
+    bodies, line, other = growing(100_000, seed=3), Line(proxy.url), Line(proxy.url)
     line.post(next(bodies))
     alone = [line.post(next(bodies)) for _ in range(50)]
-    large, beside = next(growing(1_200_000, seed=2)), []
+    large, beside = next(growing(1_200_000, seed=4)), []
     with ThreadPoolExecutor(1) as thread:
         compaction = thread.submit(other.post, large)
         while not compaction.done():
@@ -190,8 +198,10 @@ def main():
         proxies = {"ctxbudget": stack.enter_context(served(url, *options, stderr=subprocess.DEVNULL))}
         if arguments.cliff:
             proxies["cliffcompaction"] = stack.enter_context(cliff(arguments.cliff, url))
-        latency(url, proxies, arguments.turns, "Untouched", first_result=500)
-        latency(url, proxies, arguments.turns, "With a clamped result", first_result=30_000)
+        latency(url, proxies, arguments.turns, "Untouched", growing(100_000, 1))
+        latency(url, proxies, arguments.turns, "With a clamped result", growing(100_000, 2, 30_000))
+        for format, length in product(MODELS, (10, 400)):
+            latency(url, proxies, 20, f"{format} from {length} messages", made_up(format, length, 20), PATHS[format])
         asyncio.run(streams(proxies["ctxbudget"]))
         stall(proxies["ctxbudget"])
 
