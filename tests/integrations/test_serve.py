@@ -6,6 +6,7 @@ import os
 import socket
 import sqlite3
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -227,3 +228,10 @@ def test_bad_usage_is_one_line(capsys):
             (line,) = capsys.readouterr().err.splitlines()
             assert cause in line
             assert "sesame" not in line
+
+
+def test_without_its_extra_serve_says_what_to_install():
+    script = "import sys; sys.modules['aiohttp'] = None; from ctxbudget.cli import main; sys.exit(main())"
+    command = [sys.executable, "-c", script, "serve", "--upstream", "http://127.0.0.1"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr.endswith('pip install "ctxbudget[proxy]"\n')) == (2, True)
