@@ -56,7 +56,7 @@ def sample(texts: list[str]) -> list[str]:
     return distinct[: np.searchsorted(np.cumsum([len(text) for text in distinct]), CHARACTERS)]
 
 
-def pieces(text: str) -> Iterator[str]:
+def runs(text: str) -> Iterator[str]:
     """Runs of whole lines. Short ones tell the weights apart better than a whole document does."""
     piece = ""
     for line in text.splitlines(keepends=True):
@@ -68,12 +68,13 @@ def pieces(text: str) -> Iterator[str]:
 
 
 def fit(texts: list[str], oracle: str) -> dict[str, dict[str, float]]:
-    encode, spelling = estimates.splitter(estimates.CLAUDE)
+    encode, spelling = estimates.o200k().encode_ordinary, estimates.o200k().decode_single_token_bytes
     truth = np.array([counter(oracle, cached=False)(text) for text in texts])
     encoded = [encode(text) for text in texts]
     spread = Counter(token for tokens in encoded for token in set(tokens))
     common = {token for token, _ in spread.most_common(OWN_WEIGHTS)}
-    keys = {token: estimates.shapes(spelling(token), token) + ((token,) if token in common else ()) for token in spread}
+    keys = {token: [*estimates.shapes(spelling(token), token), *[token] * (token in common)] for token in spread}
+    pieces = {token: estimates.pieces_in(spelling(token)) for token in spread}
     columns: dict[str | int, int] = {}
     cells = [
         (row, columns.setdefault(key, len(columns)))
@@ -83,7 +84,7 @@ def fit(texts: list[str], oracle: str) -> dict[str, dict[str, float]]:
     ]
     scale = 1 / np.sqrt(truth + 5)
     matrix = sparse.diags(scale) @ sparse.csr_matrix((np.ones(len(cells)), tuple(zip(*cells, strict=True))))
-    surplus = (truth - np.array([len(tokens) for tokens in encoded])) * scale
+    surplus = (truth - np.array([sum(map(pieces.get, tokens)) for tokens in encoded])) * scale
     solution = lsqr(matrix, surplus, damp=0.3)[0]
     weights = {key: round(float(solution[column]), 2) for key, column in columns.items()}
     return {
@@ -98,7 +99,7 @@ def main() -> None:
     parser.add_argument("corpus", type=Path)
     args = parser.parse_args()
     kinds = documents(args.data, args.corpus)
-    training = [piece for texts in kinds.values() for text in texts[len(texts) // 5 :] for piece in pieces(text)]
+    training = [piece for texts in kinds.values() for text in texts[len(texts) // 5 :] for piece in runs(text)]
     for name, oracle in ORACLES.items():
         (Path(estimates.__file__).parent / f"vocabularies/{name}.json").write_text(
             json.dumps(fit(training, oracle), separators=(",", ":")) + "\n"

@@ -41,13 +41,13 @@ def test_claude_estimates_hold_on_long_code(name):
 @pytest.mark.parametrize("text", [PROSE, CHINESE, *TEXTS.values()], ids=range(5))
 def test_a_claude_estimate_is_the_sum_of_its_fitted_weights_whether_or_not_they_were_met_before(name, text):
     table = json.loads(builtin.read(f"{name}.json"))
-    encode, spelling = estimates.splitter(estimates.CLAUDE)
+    encode, spelling = estimates.o200k().encode_ordinary, estimates.o200k().decode_single_token_bytes
     total = 0
     for token in encode(text):
         fitted = [table["shapes"].get(shape, 0) for shape in estimates.shapes(spelling(token), token)]
-        total += max(1 + sum(fitted) + table["tokens"].get(str(token), 0), 0)
+        total += max(estimates.pieces_in(spelling(token)) + sum(fitted) + table["tokens"].get(str(token), 0), 0)
     estimate = estimates.LOADERS[name]()
-    assert estimate(text) == estimate(text) == round(total)
+    assert estimate(text) == estimate(text) == pytest.approx(total, abs=0.501)
 
 
 def test_gemini_counts_each_digit_and_keeps_line_breaks_apart():

@@ -60,6 +60,8 @@ def _app() -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
+    if arguments is None and sys.argv[1:2] != ["serve"]:  # the process is ours, and will not live long
+        shared.collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if not (sys.argv[1:] if arguments is None else arguments):

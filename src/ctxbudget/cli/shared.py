@@ -142,11 +142,19 @@ def _pool(workers: int) -> "Executor":
 
 
 def _start_worker() -> None:
-    import gc
     import signal
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process handles Ctrl-C
-    gc.set_threshold(100_000)  # parsing makes many objects and no cycles
+    collect_seldom()
+
+
+def collect_seldom() -> None:
+    """Importing and parsing make many objects and few cycles, and at exit there is no need to look for any."""
+    import atexit
+    import gc
+
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

@@ -7,9 +7,8 @@ that a million repeats overflow, so `_run` repeats in blocks. A long run thus ne
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
 
 _CJK = "\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff"
 _LETTER = rf"[\p{{L}}\p{{M}}--[{_CJK}]]"
@@ -81,20 +80,14 @@ PATTERNS = {
 }
 
 
-class Encoder(NamedTuple):
-    encode: Callable[[str], Sequence[int]]
-    spelling: Callable[[int], bytes]
-    size: int
-
-
 def load(name: str) -> Callable[[str], int]:
     if name not in _IN_TOKTOK:
-        return length_under(name, PATTERNS[name])
+        return _tiktoken(name)
     from toktok import truncate  # type: ignore[import-untyped]
 
     def count(text: str) -> int:
         if not text.isascii() and _DISPUTED.search(text):
-            return len(encoder(name, PATTERNS[name]).encode(text))
+            return _tiktoken(name)(text)
         # For one text, this total comes several times as fast as that of `batch_count`.
         tokens: int = truncate(text, sys.maxsize, name)[1]
         return tokens
@@ -102,33 +95,27 @@ def load(name: str) -> Callable[[str], int]:
     return count
 
 
-def length_under(vocabulary: str, pattern: str) -> Callable[[str], int]:
-    encode = encoder(vocabulary, pattern).encode
-    return lambda text: len(encode(text))
-
-
 @cache
-def encoder(vocabulary: str, pattern: str) -> Encoder:
+def _tiktoken(name: str) -> Callable[[str], int]:
     # The core of tiktoken.Encoding, which offers the buffer only through numpy.
     from tiktoken._tiktoken import CoreBPE  # type: ignore[import-not-found]
 
-    ranks = ranks_of(vocabulary)
+    ranks = ranks_of(name)
     # The buffer's route searches for special tokens, and with none it would find one at every position.
     # One that is not allowed is ordinary text.
-    core = CoreBPE(ranks, {"\U0010ffff": len(ranks)}, pattern)
-    to_list: Callable[[str], list[int]] = core.encode_ordinary
-    to_buffer = core.encode_to_tiktoken_buffer
+    core = CoreBPE(ranks, {"\U0010ffff": len(ranks)}, PATTERNS[name])
+    to_list, to_buffer = core.encode_ordinary, core.encode_to_tiktoken_buffer
     allowed: set[str] = set()
 
-    def encode(text: str) -> Sequence[int]:
+    def count(text: str) -> int:
         try:
             if len(text) < _LONG:
-                return to_list(text)
-            return memoryview(to_buffer(text, allowed)).cast("B").cast("I")
+                return len(to_list(text))
+            return memoryview(to_buffer(text, allowed)).nbytes // 4
         except UnicodeEncodeError:
-            return encode(without_surrogates(text))
+            return count(without_surrogates(text))
 
-    return Encoder(encode, core.decode_single_token_bytes, len(ranks))
+    return count
 
 
 def without_surrogates(text: str) -> str:

@@ -17,7 +17,7 @@ def load_tokenizer_json(path: "Path") -> Callable[[str], int]:
     """Count with a tokenizer.json, through version 0.23 or 1.x of tokenizers."""
     import json
 
-    tokenizers = _import("tokenizers", f"tokenizer {path} needs the hf extra: pip install 'ctxbudget[hf]'")
+    tokenizers = _import("tokenizers", f'tokenizer {path} needs the hf extra: pip install "ctxbudget[hf]"')
     content = path.read_bytes()
     try:
         definition = json.loads(content) | {"added_tokens": [], "truncation": None, "padding": None}
@@ -30,7 +30,7 @@ def load_tokenizer_json(path: "Path") -> Callable[[str], int]:
 
 def load_ctok(name: str) -> Callable[[str], int]:
     """Count with ctok, less the frame that it adds for a whole message."""
-    advice = f"tokenizer {name!r} needs Python 3.12 or later and the ctok extra: pip install 'ctxbudget[ctok]'"
+    advice = f'tokenizer {name!r} needs Python 3.12 or later and the ctok extra: pip install "ctxbudget[ctok]"'
     token_count = _import("ctok", advice).token_count
     version = CTOK_VERSIONS[name]
     frame = token_count("a", version) - 1

@@ -89,11 +89,13 @@ def _flattened(value: Any) -> tuple[list[str], int]:
     words, keys, pending = [], 0, [value]
     while pending:
         value = pending.pop()
-        if isinstance(value, Mapping):
+        if isinstance(value, str):
+            words += [value] if value else []
+        elif isinstance(value, dict):
             keys += len(value)
             pending += *value, *value.values()
         elif isinstance(value, list | tuple):
             pending += value
-        elif value is not None and (word := str(value)):
-            words.append(word)
+        elif value is not None:
+            words.append(str(value))
     return words, keys
