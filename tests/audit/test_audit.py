@@ -9,6 +9,7 @@ import ctxbudget
 from ctxbudget.audit import CsvWriter, audit
 from ctxbudget.audit.report import Errors
 from ctxbudget.errors import ConfigError, InputError
+from ctxbudget.formats.view import Reply, Usage
 from tests.support.logs import ClaudeLog, CodexLog, DshLog, PiLog, audited, chat, every_kind, pair, words, write
 
 
@@ -191,3 +192,11 @@ def test_a_stores_ledger_is_audited_as_the_conversation_was_billed(tmp_path):
         assert (found.id, [row.total for row in found.requests]) == ("order-7", [100, 130, 160])
         assert found.requests[0].policy.budget.window == 50_000
         assert report.totals.cost_usd == pytest.approx(conversation.usage.cost_usd)
+
+
+def test_a_ledger_row_that_was_billed_from_our_own_count_is_a_request(tmp_path):
+    conversation = ctxbudget.Conversation(window=50_000, store=tmp_path / "state.db")
+    sent = conversation.fit(chat(1))
+    conversation.record(sent, Reply(Usage(input=conversation.report.tokens_after, output=5)))
+    (row,) = rows(tmp_path / "state.db")
+    assert (row.total, row.reported) == (conversation.report.tokens_after, None)

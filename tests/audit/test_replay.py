@@ -1,3 +1,4 @@
+import re
 import runpy
 
 import pytest
@@ -7,6 +8,7 @@ from ctxbudget.audit.options import Options
 from ctxbudget.audit.replay import Comparison, replay_all
 from ctxbudget.audit.run import sources
 from ctxbudget.config import load_config
+from ctxbudget.errors import InputError
 from ctxbudget.jsonio import loads
 from tests.support.logs import EXAMPLE, chat, every_kind, words, write
 
@@ -55,3 +57,10 @@ def test_the_example_shows_a_clamp_a_compaction_and_a_saving():
 def test_the_example_is_what_its_script_writes():
     script = runpy.run_path(str(EXAMPLE.with_name("write_double_charge.py")))
     assert script["request"]() == loads(EXAMPLE.read_bytes())
+
+
+def test_usage_that_no_model_could_have_is_refused(tmp_path):
+    path = write(tmp_path / "log", every_kind()["claude-code"])
+    path.write_text(re.sub(r'"input_tokens": \d+', '"input_tokens": 900000000', path.read_text()))
+    with pytest.raises(InputError, match="no model takes"):
+        replayed(path, 6000)

@@ -80,6 +80,17 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused_at_the_limit(tmp_pa
         tracemalloc.stop()
 
 
+def test_too_many_messages_are_refused_before_they_are_built(tmp_path):
+    many = zstandard.compress(b'{"messages":[' + b"{}," * 4_000_000 + b"{}]}")
+    tracemalloc.start()
+    try:
+        with pytest.raises(InputError, match="limit of 100,000 messages"):
+            parsed(tmp_path, many)
+        assert tracemalloc.get_traced_memory()[1] < MAX_BYTES
+    finally:
+        tracemalloc.stop()
+
+
 def test_endless_damage_refuses_the_file(tmp_path):
     with pytest.raises(InputError, match="more than 100,000 damaged lines"):
         parsed(tmp_path, zstandard.compress(b"{}\n") + zstandard.compress(b"x\n" * 10**6) * 1000)

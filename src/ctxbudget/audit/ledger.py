@@ -59,13 +59,14 @@ def _add(audited: Audited, row: LedgerRow, route: Route, till: Till, options: Op
     billed = till.charge(row.usage, route.model, route.provider, row.time)
     if row.summary:
         audited.summaries.append(billed)
-    elif not row.reported:
+    elif not row.reported and not row.usage.prompt:
         audited.failures.append(Failure(number, row.predicted))
     else:
-        ratio = row.reported / max(row.predicted, 1)
+        total, reported = row.reported or row.predicted, row.reported or None
+        ratio = total / max(row.predicted, 1)
         history = int(row.retrieved * ratio), int(row.conversation * ratio), int(row.tool_results * ratio)
-        parts = (row.reported - sum(history), *history)
+        parts = (total - sum(history), *history)
         policy = options.policy(route, row.window)
-        added = Row(number, row.time, route.provider, *parts, row.predicted, row.baseline, row.reported, billed, policy)
+        added = Row(number, row.time, route.provider, *parts, row.predicted, row.baseline, reported, billed, policy)
         added.change = "compaction" if row.compacted else None
         audited.requests.append(added)

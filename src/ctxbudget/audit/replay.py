@@ -27,6 +27,7 @@ from ctxbudget.meter import Tally
 from ctxbudget.profiles import price_of
 
 CACHED_WEIGHT = 0.1  # what a cached token counts for, where prices are left out of it
+MOST_PADDING = 10_000_000  # words
 
 
 class Sent(Struct, frozen=True):
@@ -149,6 +150,8 @@ def _padding(requests: list[Request], options: Options) -> list[Json]:
             meter = _Meter(options)
             tokens = omitted_fixed(request, meter.send(request, body).total) or 0
             words = tokens * 1000 // max(meter.tally.route.count(" the" * 1000), 1)
+            if words > MOST_PADDING:
+                raise InputError(f"its usage implies {tokens:,} tokens of fixed context, which no model takes")
             return [{"role": "system", "content": " the" * words}] if words else []
     return []
 

@@ -55,13 +55,13 @@ def shapes(spelling: bytes, rank: int) -> Iterator[str]:
 
 def _summing(weigh: Callable[[bytes, int], float]) -> Callable[[str], int]:
     tokenizer = o200k()
-    encode = tokenizer.encode_ordinary
+    encode = partial(tokenizer.encode_to_buffer, disallowed_special=())
     weights: list[Any] = [None] * tokenizer.n_vocab  # None until the token is first met
     distinct: dict[float, float] = {}  # about a thousand, which stay in the processor's cache if they are shared
 
     def count(text: str) -> int:
         total = 0.0
-        for token in encode(text if text.isascii() else builtin.without_surrogates(text)):
+        for token in memoryview(encode(text if text.isascii() else builtin.without_surrogates(text))).cast("I"):
             try:
                 total += weights[token]
             except TypeError:

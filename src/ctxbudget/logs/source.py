@@ -20,8 +20,8 @@ from typing import IO, Any
 
 import zstandard
 
-from ctxbudget.errors import InputError
-from ctxbudget.jsonio import MAX_BYTES, MAX_DEPTH, TOO_DEEP, loads
+from ctxbudget.errors import InputError, LimitError
+from ctxbudget.jsonio import MAX_BYTES, MAX_DEPTH, TOO_DEEP, check_unparsed, loads
 
 STDIN = "-"
 TOO_LARGE = f"larger than the limit of {MAX_BYTES >> 20} MiB"
@@ -135,11 +135,10 @@ def _is_object(line: bytes) -> bool:
 
 def _parse(data: bytes) -> Any:
     try:
+        check_unparsed(data, "messages", "input", "contents")
         value = loads(data)
-    except InputError as error:
-        if len(data) > MAX_BYTES or str(error) == TOO_DEEP:
-            raise PastLimit(str(error)) from None
-        raise
+    except LimitError as error:
+        raise PastLimit(str(error)) from None
     if len(data) > 2 * MAX_DEPTH:
         _check_depth(value)
     return value

@@ -6,7 +6,7 @@ every request sends the whole history again. Each message is kept in a wire form
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import takewhile
 from typing import Any, Literal
 
@@ -196,7 +196,7 @@ def seconds(timestamp: object) -> float | None:
     """An ISO 8601 time, or milliseconds since the epoch, as seconds. A time is never needed, so a bad one is None."""
     try:
         if isinstance(timestamp, str):
-            return datetime.fromisoformat(timestamp).timestamp()
+            return datetime.fromisoformat(timestamp).astimezone(UTC).timestamp()
         return datetime.fromtimestamp(timestamp / 1000).timestamp() if isinstance(timestamp, int | float) else None
     except (ValueError, OverflowError, OSError):
         return None
