@@ -7,10 +7,10 @@ from pathlib import Path
 import zstandard
 
 
-def coding_runs():
+def recorded_runs(kind="coding"):
     path = Path(os.environ["CTXBUDGET_DATA"]) / "runs/runs.jsonl.zst"
     with zstandard.open(path, "rt", encoding="utf-8") as lines:
-        return [run["messages"] for run in map(json.loads, lines) if run["kind"] == "coding"]
+        return [run["messages"] for run in map(json.loads, lines) if run["kind"] == kind]
 
 
 def _calls(message):

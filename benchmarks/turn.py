@@ -14,7 +14,7 @@ from statistics import mean, median
 from langchain_core.messages import convert_to_messages
 from langchain_core.messages.utils import count_tokens_approximately
 
-from benchmarks.recorded import SPELLINGS, coding_runs
+from benchmarks.recorded import SPELLINGS, recorded_runs
 from ctxbudget import Conversation, measure
 from ctxbudget.counting import registry
 from tests.counting.test_builtin import openai_encoding
@@ -120,7 +120,7 @@ def compaction(runs):
 
 
 if __name__ == "__main__":
-    recorded = coding_runs()
+    recorded = recorded_runs()
     per_turn(recorded)
     by_size()
     compaction(recorded)
