@@ -85,7 +85,7 @@ def test_summaries_are_in_the_cost_and_not_among_the_requests(tmp_path):
     log = DshLog().user("a").reply("b", 1000)
     without = audit(write(tmp_path / "1", log)).totals
     totals = audit(write(tmp_path / "2", log.event("compaction/summary", usage={"inputTokens": 1000}))).totals
-    assert (totals.requests, totals.input_tokens, totals.summaries.input_tokens) == (1, 1000, 1000)
+    assert (totals.requests, totals.input_tokens, totals.summaries.tokens["input"]) == (1, 1000, 1000)
     assert totals.cost_usd == pytest.approx(2 * without.cost_usd)
 
 

@@ -136,10 +136,6 @@ class Spend:
         )
 
     @property
-    def input_tokens(self) -> int:
-        return self.tokens["input"] + self.tokens["cache_read"] + self.tokens["cache_write"]
-
-    @property
     def known_usd(self) -> float:
         return sum(self.dollars.values())
 

@@ -104,14 +104,19 @@ def run(
 
 
 def apply(use: Callable[[Transcript, str, Options], T], source: Source, options: Options) -> Iterator[T | Skipped]:
-    """What `use` makes of each conversation in a file, and then what was left out of the file."""
+    """What `use` makes of each conversation in a file."""
+    file, hints = label(source.path), options.hints
+    return attempt(source, lambda damage: (use(each, file, options) for each in read(source.path, damage, hints)))
+
+
+def attempt(source: Source, reading: Callable[[Damage], Iterable[T]]) -> Iterator[T | Skipped]:
+    """What `reading` yields, and then what was left out of the file. Only a file that was named may raise."""
     damage, file = Damage(), label(source.path)
     try:
         with naming(source.path):
             if source.problem:
                 raise InputError(source.problem)
-            for transcript in read(source.path, damage, options.hints):
-                yield use(transcript, file, options)
+            yield from reading(damage)
     except InputError as error:
         if source.named:
             raise

@@ -7,16 +7,13 @@ from ctxbudget.meter import Route
 
 def settings_for(config: Config, provider: str | None, model: str | None, window: int | None) -> list[Setting]:
     route = Route.resolve(config, provider, model or "", "")
-    family = route.profile.family
     settings = [
         Setting("provider", route.provider, "given" if provider else "the model's maker"),
         Setting("model", model, "given"),
-        Setting("profile", family, "the model's name"),
+        Setting("profile", route.profile.family, "the model's name"),
     ]
     for setting in config.explain(route.provider, model):
-        if setting.source != "profile":
-            settings.append(setting)
-        elif setting.key == "meter.tokenizer":
+        if (setting.key, setting.source) == ("meter.tokenizer", "profile"):
             settings.append(Setting(setting.key, route.tokenizer, "profile" if route.profile.tokenizer else "default"))
         else:
             settings.append(setting)

@@ -1,8 +1,8 @@
 """Settings: their schema, the files that hold them, and which apply to a provider and model."""
 
 from ctxbudget.config.loading import ConfigSource, find_config, load_config
-from ctxbudget.config.routes import CompactionSettings, Config, MeterSettings, Setting
-from ctxbudget.config.schema import BudgetSettings, ProviderSettings
+from ctxbudget.config.routes import CompactionSettings, Config, Setting
+from ctxbudget.config.schema import BudgetSettings, MeterSettings, ProviderSettings
 
 __all__ = [
     "BudgetSettings",

@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from ctxbudget.config.schema import BudgetSettings, CompactionSection, MeterFields, MeterSection, ProviderSettings
-
-MeterSettings = MeterFields
+from ctxbudget.config.schema import BudgetSettings, CompactionSection, MeterSection, MeterSettings, ProviderSettings
 
 
 class CompactionSettings(Struct, frozen=True):

@@ -54,7 +54,7 @@ class ProviderSettings(Table, frozen=True):
         return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
 
 
-class MeterFields(Table, frozen=True):
+class MeterSettings(Table, frozen=True):
     tokenizer: Name | None = None
     tokens_per_message: Count | None = None
     tools_overhead: Count | None = None
@@ -62,11 +62,11 @@ class MeterFields(Table, frozen=True):
     include_reasoning: bool | None = None
 
 
-class MeterProviderPolicy(MeterFields, frozen=True, kw_only=True):
+class MeterProviderPolicy(MeterSettings, frozen=True, kw_only=True):
     provider: Name
 
 
-class MeterModelPolicy(MeterFields, frozen=True, kw_only=True):
+class MeterModelPolicy(MeterSettings, frozen=True, kw_only=True):
     model: Name
     provider: Name | None = None
 

@@ -12,10 +12,10 @@ from ctxbudget.formats import FORMATS, Format, detect_format, get_format, read_r
 from ctxbudget.formats.fields import as_object, child, given, without
 from ctxbudget.formats.replies import decoded
 from ctxbudget.formats.view import Reply
-from ctxbudget.jsonio import Json
-from ctxbudget.logs.transcript import Entry, Hints, Reader, Transcript, check_length, seconds, shared_length
+from ctxbudget.jsonio import Json, check_messages
+from ctxbudget.logs.source import HISTORY_KEYS
+from ctxbudget.logs.transcript import Entry, Hints, Reader, Transcript, seconds, shared_length
 
-_HISTORY_KEYS = ("messages", "input", "contents")
 _REQUEST_KEYS = ("request", "body")
 _NAME_KEYS = ("conversation", "conversation_id", "session_id")
 _ITEM_ENDINGS = ("_call", "_call_output", "reasoning", "item_reference")  # of Responses items, which have no role
@@ -32,12 +32,12 @@ def is_message(record: Any) -> bool:
 def is_body(record: Any) -> bool:
     if not isinstance(record, dict):
         return False
-    return any(isinstance(record.get(key), list) for key in _HISTORY_KEYS) or ("model" in record and "input" in record)
+    return any(isinstance(record.get(key), list) for key in HISTORY_KEYS) or ("model" in record and "input" in record)
 
 
 def body_of(messages: list[Any], hints: Hints) -> Json:
     """The request that a bare message list stands for."""
-    check_length(messages)
+    check_messages(len(messages))
     if hints.format:
         key = get_format(hints.format).history_key
     elif any(isinstance(message, dict) and "parts" in message for message in messages):
@@ -76,7 +76,7 @@ class Messages(Reader):
         if not is_message(record):
             raise InputError("not a message")
         self._messages.append(record)
-        check_length(self._messages)
+        check_messages(len(self._messages))
 
     def finish(self) -> None:
         self.done.append(_unrolled(body_of(self._messages, self.hints), self.name, self.hints))
@@ -187,7 +187,7 @@ def _configure(transcript: Transcript, body: Json, provider: object) -> None:
 
 def _entries(format: Format, messages: list[Any], earlier: list[Entry]) -> list[Entry]:
     """View `messages`, sharing the entries that are as they were."""
-    check_length(messages)
+    check_messages(len(messages))
     entries = []
     for index, message in enumerate(messages):
         if index < len(earlier) and earlier[index].message == message:

@@ -12,16 +12,16 @@ from typing import Any
 
 from msgspec import ValidationError
 
-from ctxbudget.errors import InputError
+from ctxbudget.errors import InputError, LimitError
 from ctxbudget.formats.fields import as_object
-from ctxbudget.jsonio import Json
+from ctxbudget.jsonio import Json, check_messages
 from ctxbudget.logs import chats, dsh
 from ctxbudget.logs.claude_code import ClaudeCode
 from ctxbudget.logs.codex import Codex
 from ctxbudget.logs.opencode import OpenCode
 from ctxbudget.logs.pi import Pi
-from ctxbudget.logs.source import STDIN, Damage, PastLimit, records
-from ctxbudget.logs.transcript import Hints, Reader, Transcript, check_length
+from ctxbudget.logs.source import STDIN, Damage, records
+from ctxbudget.logs.transcript import Hints, Reader, Transcript
 
 READERS: tuple[type[Reader], ...] = (
     Codex,
@@ -61,8 +61,8 @@ def read(path: str, damage: Damage, hints: Hints) -> Iterator[Transcript]:
         if transcript.requests:
             found = True
             yield transcript
-    if not found and (damage.lines or damage.torn):
-        raise InputError(damage.first or str(damage))
+    if not found:
+        damage.refuse()
 
 
 def read_request(path: str, hints: Hints) -> tuple[Json, bool]:
@@ -78,11 +78,10 @@ def read_request(path: str, hints: Hints) -> tuple[Json, bool]:
         messages = [first]
         for _, message in found:
             messages.append(message)
-            check_length(messages)
+            check_messages(len(messages))
     else:
         raise InputError("not a request body or a message list")
-    if str(damage):
-        raise InputError(damage.first or str(damage))
+    damage.refuse()
     return (chats.body_of(messages, hints), True) if isinstance(messages, list) else (first, False)
 
 
@@ -99,7 +98,7 @@ def _transcripts(path: str, damage: Damage, hints: Hints) -> Iterator[Transcript
     for number, record in chain(head, found):
         try:
             reader.feed(as_object(record, "a record"))
-        except PastLimit:
+        except LimitError:
             raise
         except (InputError, ValidationError) as error:
             damage.note(number, error)

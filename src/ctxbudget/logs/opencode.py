@@ -10,10 +10,10 @@ from typing import Any
 from msgspec import Struct, field
 
 from ctxbudget.formats.view import Usage
-from ctxbudget.jsonio import Json
+from ctxbudget.jsonio import Json, check_messages
 from ctxbudget.logs import blocks
 from ctxbudget.logs.blocks import Tokens, typed
-from ctxbudget.logs.transcript import Reader, Transcript, check_length, seconds
+from ctxbudget.logs.transcript import Reader, Transcript, seconds
 from ctxbudget.profiles import maker_of
 
 _APIS = {"anthropic": "anthropic", "openai": "openai-responses", "google": "gemini"}  # by the model's maker
@@ -95,7 +95,7 @@ class OpenCode(Reader):
         return isinstance(record.get("info"), dict) and isinstance(record.get("messages"), list)
 
     def feed(self, record: Json) -> None:
-        check_length(record.get("messages") or [])
+        check_messages(len(typed(record.get("messages"), list)))
         export = typed(record, _Export)
         session = _Session(Transcript(export.info.id or self.name, "opencode", "anthropic", export.info.parent))
         for message in export.messages:

@@ -1,7 +1,8 @@
 """Files to JSON records: one document or JSON Lines; plain, gzip or zstd; `-` for standard input.
 
 Limits apply after decompression, which goes a little at a time, so a small file that unpacks to gigabytes is refused at
-the limit. A line that cannot be read is noted in `Damage` and skipped. Errors here do not name the file; `naming` does.
+the limit. A line that cannot be read is noted in `Damage` and skipped, but a LimitError refuses the whole file.
+Errors here do not name the file; `naming` does.
 """
 
 import codecs
@@ -24,16 +25,13 @@ from ctxbudget.errors import InputError, LimitError
 from ctxbudget.jsonio import MAX_BYTES, MAX_DEPTH, TOO_DEEP, check_unparsed, loads
 
 STDIN = "-"
+HISTORY_KEYS = ("messages", "input", "contents")
 TOO_LARGE = f"larger than the limit of {MAX_BYTES >> 20} MiB"
 
 _MOST_DAMAGE = 100_000
 _BUFFER = 1 << 16
 _PACKED_STEP = 1024  # zstd can grow 32,768 times, so this unpacks to 32 MiB at most
 _SAMPLE = 8  # lines that decide between one document and JSON Lines
-
-
-class PastLimit(InputError):
-    """Input past a stated limit. Unlike a damaged line, it refuses the whole file."""
 
 
 @dataclass(slots=True)
@@ -48,7 +46,12 @@ class Damage:
         self.lines += 1
         self.first = self.first or (f"line {line}: {cause}" if line else str(cause))
         if self.lines > _MOST_DAMAGE:
-            raise PastLimit(f"more than {_MOST_DAMAGE:,} damaged lines ({self.first})")
+            raise LimitError(f"more than {_MOST_DAMAGE:,} damaged lines ({self.first})")
+
+    def refuse(self) -> None:
+        """Raise if anything was left out, for a caller that has no use for the rest."""
+        if self.lines or self.torn:
+            raise InputError(self.first or str(self))
 
     def __str__(self) -> str:
         notes = (
@@ -90,7 +93,7 @@ def records(path: str, damage: Damage) -> Iterator[tuple[int, Any]]:
             raise InputError(str(damage) or "the file is empty")
         try:
             first = _parse(head[0][1])
-        except PastLimit:
+        except LimitError:
             raise
         except InputError:
             head += _sample(lines, MAX_BYTES - len(head[0][1]))
@@ -102,8 +105,8 @@ def records(path: str, damage: Damage) -> Iterator[tuple[int, Any]]:
         for number, line in chain(head, lines):
             try:
                 record = _parse(line)
-            except PastLimit as error:
-                raise PastLimit(f"line {number}: {error}") from None
+            except LimitError as error:
+                raise LimitError(f"line {number}: {error}") from None
             except InputError as error:
                 damage.note(number, error)
             else:
@@ -121,7 +124,7 @@ def _document(head: list[tuple[int, bytes]], stream: IO[bytes]) -> Any:
     # Blank lines are put back, so that an error gives the line that an editor shows.
     before = [0, *(number for number, _ in head)]
     if before[-1] > MAX_BYTES:
-        raise PastLimit(TOO_LARGE)
+        raise LimitError(TOO_LARGE)
     start = b"".join(b"\n" * (number - last - 1) + line for last, (number, line) in zip(before, head, strict=False))
     return _parse(start + stream.read(max(MAX_BYTES + 1 - len(start), 0)))
 
@@ -134,11 +137,8 @@ def _is_object(line: bytes) -> bool:
 
 
 def _parse(data: bytes) -> Any:
-    try:
-        check_unparsed(data, "messages", "input", "contents")
-        value = loads(data)
-    except LimitError as error:
-        raise PastLimit(str(error)) from None
+    check_unparsed(data, *HISTORY_KEYS)
+    value = loads(data)
     if len(data) > 2 * MAX_DEPTH:
         _check_depth(value)
     return value
@@ -150,7 +150,7 @@ def _check_depth(value: Any) -> None:
         if not (level := gc.get_referents(*level)):  # what the lists and objects hold, with no loop in Python
             return
     if any(isinstance(inner, dict | list) for inner in level):
-        raise PastLimit(TOO_DEEP)
+        raise LimitError(TOO_DEEP)
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
@@ -158,7 +158,7 @@ def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
     while line := stream.readline(MAX_BYTES + 2):
         number += 1
         if blank + len(line) > MAX_BYTES + line.endswith(b"\n"):
-            raise PastLimit(f"line {number}: {TOO_LARGE}")
+            raise LimitError(f"line {number}: {TOO_LARGE}")
         if not line.isspace():
             blank = 0
             yield number, line

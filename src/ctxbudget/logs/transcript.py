@@ -8,15 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from itertools import takewhile
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ctxbudget.formats import FORMATS
 from ctxbudget.formats.view import Header, Item, Reply, Usage
-from ctxbudget.jsonio import MAX_MESSAGES, Json
-from ctxbudget.logs.source import PastLimit
+from ctxbudget.jsonio import Json, check_messages
 
 Rewrite = Literal["compaction", "prune", "edit"]
 
@@ -78,7 +77,7 @@ class Transcript:
 
     def add(self, *entries: Entry) -> None:
         self.history += entries
-        check_length(self.history)
+        check_messages(len(self.history))
 
     def rewrite(self, history: Iterable[Entry], cause: Rewrite) -> None:
         self.history = list(history)
@@ -185,11 +184,6 @@ def shared_length(one: list[Entry], other: list[Entry]) -> int:
     """How many entries two histories start with in common."""
     differing = (index for index, (a, b) in enumerate(zip(one, other, strict=False)) if not alike(a.item, b.item))
     return next(differing, min(len(one), len(other)))
-
-
-def check_length(messages: list[Any]) -> None:
-    if len(messages) > MAX_MESSAGES:
-        raise PastLimit(f"more than the limit of {MAX_MESSAGES:,} messages")
 
 
 def seconds(timestamp: object) -> float | None:

@@ -9,18 +9,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from ctxbudget.audit.options import Options
 from ctxbudget.audit.report import Skipped
-from ctxbudget.audit.run import Source, sources
+from ctxbudget.audit.run import Source, attempt, sources
 from ctxbudget.audit.schemas import lists
 from ctxbudget.errors import InputError
 from ctxbudget.formats.fields import as_object, child, string
 from ctxbudget.formats.view import Header, Item, Tool
-from ctxbudget.logs import STDIN, Damage, Hints, Setup, Transcript, format_of, label, naming, read, read_text
+from ctxbudget.logs import STDIN, Damage, Hints, Setup, Transcript, format_of, label, read, read_text
 from ctxbudget.logs.source import records
 
 _HOSTED = re.compile(r"mcp__(.+?)__(.+)")  # how agent harnesses name a server's tool
@@ -64,14 +65,9 @@ def read_tools(paths: Sequence[str], options: Options, number: int = 1) -> ToolS
     found, files = _Found(), sources(paths)
     stems = Counter(_stem(source.path) for source in files)
     for source in files:
-        try:
-            with naming(source.path):
-                stem = _stem(source.path)
-                _read(source, stem if stems[stem] == 1 else source.path, options.hints, found)
-        except InputError as error:
-            if source.named:
-                raise
-            found.skipped.append(Skipped(source.path, str(error).removeprefix(f"{source.path}: "), whole=True))
+        stem = _stem(source.path)
+        server = stem if stems[stem] == 1 else source.path
+        found.skipped.extend(attempt(source, partial(_read, source, server, options.hints, found)))
     ranked = sorted(filter(None, found.uses), key=lambda names: -found.uses[names].requests * len(names))
     if not ranked and not found.listed:
         omitted = any(setup.omits_fixed for setup, _ in found.setups.values())
@@ -138,21 +134,18 @@ def _stem(path: str) -> str:
     return "stdin" if path == STDIN else re.sub(r"(?i)(\.jsonl?)?(\.gz|\.zstd?)?$", "", Path(path).name)
 
 
-def _read(source: Source, server: str, hints: Hints, found: _Found) -> None:
-    if source.problem or source.store:
-        raise InputError(source.problem or "a store holds no tool definitions")
-    damage, file = Damage(), label(source.path)
+def _read(source: Source, server: str, hints: Hints, found: _Found, damage: Damage) -> Iterator[Skipped]:
+    if source.store:
+        raise InputError("a store holds no tool definitions")
+    file = label(source.path)
     with _rereadable(source.path) as path:
         if lists.is_listing(next(records(path, Damage()))[1]):
             own = [record for _, record in records(path, damage)]
-            if str(damage):
-                raise InputError(damage.first or str(damage))
-            _add_listing(own, file, server, hints, found)
+            damage.refuse()
+            yield from _add_listing(own, file, server, hints, found)
             return
         for transcript in read(path, damage, hints):
             _add_conversation(transcript, file, found)
-    if str(damage):
-        found.skipped.append(Skipped(file, str(damage), whole=False))
 
 
 @contextmanager
@@ -171,7 +164,7 @@ def _rereadable(path: str) -> Iterator[str]:
         yield str(copy)
 
 
-def _add_listing(own: list[Any], file: str, server: str, hints: Hints, found: _Found) -> None:
+def _add_listing(own: list[Any], file: str, server: str, hints: Hints, found: _Found) -> Iterator[Skipped]:
     definitions = [each for record in own for each in lists.definitions_in(record)]
     tools = []
     for number, definition in enumerate(definitions, 1):
@@ -181,9 +174,9 @@ def _add_listing(own: list[Any], file: str, server: str, hints: Hints, found: _F
             raise InputError(f"tool {number}: {error}") from None
         tools += [Offered(tool, server if "inputSchema" in definition else _hosted(tool.name)[0]) for tool in defined]
     if lists.has_next_page(own[-1]):
-        found.skipped.append(Skipped(file, "the server has more tools, on the page that nextCursor names", whole=False))
+        yield Skipped(file, "the server has more tools, on the page that nextCursor names", whole=False)
     if not tools:
-        found.skipped.append(Skipped(file, "it lists no tools", whole=True))
+        yield Skipped(file, "it lists no tools", whole=True)
         return
     found.listed.append((file, tools, own))
     api = format_of(lists.request_for(definitions), hints).name
