@@ -148,6 +148,21 @@ def test_percentiles_are_by_nearest_rank():
     assert errors.spread() == {"median": 0.05, "p90": 0.09, "worst": 0.1}
 
 
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("\n=1", r"\n=1"),
+        ("a;=1+1;b", "a;'=1+1;b"),
+        (" -1", "' -1"),
+        ("\x1b[2J\x9b", r"\x1b[2J\x9b"),
+        ("模型-1", "模型-1"),
+    ],
+)
+def test_a_csv_cell_drives_neither_a_spreadsheet_nor_a_terminal(tmp_path, name, cell):
+    (row,) = as_csv(write(tmp_path / "chat", [chat(0, model=name)]))
+    assert row["model"] == cell
+
+
 def as_csv(path, **options):
     file = io.StringIO(newline="")
     audit(path, each=CsvWriter(file), **options)

@@ -1,6 +1,7 @@
 """An audit as JSON and as CSV. Both are written a conversation at a time, and have the same fields for a request."""
 
 import csv
+import re
 from dataclasses import asdict
 from datetime import UTC, datetime
 from heapq import nlargest
@@ -13,7 +14,8 @@ from ctxbudget.audit.report import KEPT, Errors, Report, Totals
 from ctxbudget.audit.rows import Audited, Result, Row
 from ctxbudget.jsonio import Json, compact
 
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_FORMULA = re.compile(r"(?:^|(?<=;))(?=[\s\"]*[=+@-])")  # in many countries, a spreadsheet starts a cell at a semicolon
 
 
 class JsonWriter:
@@ -106,8 +108,10 @@ def _summary(report: Report) -> Json:
 
 
 def _inert(value: Any) -> Any:
-    """A spreadsheet would run a name that looks like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA) else value
+    """A spreadsheet would run a name that looks like a formula, and a terminal would obey its control characters."""
+    if not isinstance(value, str):
+        return value
+    return _FORMULA.sub("'", _CONTROL.sub(lambda found: ascii(found[0])[1:-1], value))
 
 
 def _result(result: Result) -> Json:
