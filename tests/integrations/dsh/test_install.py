@@ -139,3 +139,12 @@ def test_doctor_names_what_is_wrong(tmp_path, run):
     said = failure()
     assert "model-token-meter: did not load" in said
     assert "a-package-that-dsh-dropped" in said
+
+
+@pytest.mark.parametrize("record", ["", "[]"])
+def test_doctor_reports_a_damaged_record_of_the_install(tmp_path, run, record):
+    home = Home(tmp_path).install()
+    (home.profile.shim / "install.json").write_text(record)
+    code, said = run(home, "doctor")
+    assert code == 1
+    assert "FAIL  shim: installed for another ctxbudget or DSH, or edited" in said

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from yaml import Node, SequenceNode
 
 from ctxbudget import jsonio
-from ctxbudget.errors import ConfigError
+from ctxbudget.errors import ConfigError, InputError
+from ctxbudget.formats.fields import as_object, string
 from ctxbudget.integrations.dsh import rows, yamltext
 from ctxbudget.integrations.dsh.install import RECORD, shim_files, still_stock
 from ctxbudget.integrations.dsh.runtime import Profile
@@ -41,7 +42,7 @@ def examine(profile: Profile) -> Iterator[Finding]:
         return
     files = shim_files().items()
     current = all((path := profile.shim / name).is_file() and path.read_bytes() == content for name, content in files)
-    same_dsh = jsonio.loads((profile.shim / RECORD).read_bytes()).get("dsh") == version
+    same_dsh = _installed_for(profile) == version
     yield Finding(
         "shim", None if current and same_dsh else f"installed for another ctxbudget or DSH, or edited; {again}"
     )
@@ -49,6 +50,14 @@ def examine(profile: Profile) -> Iterator[Finding]:
     left = still_stock(composed)
     yield Finding("patch", f"{', '.join(left)} still stock; {again}" if left else None)
     yield from _probe(profile, composed)
+
+
+def _installed_for(profile: Profile) -> str | None:
+    """DSH's version at the last install, unless the record of that is damaged."""
+    try:
+        return string(as_object(jsonio.loads((profile.shim / RECORD).read_bytes()), RECORD), "dsh")
+    except InputError:
+        return None
 
 
 def _probe(profile: Profile, composed: SequenceNode) -> Iterator[Finding]:
