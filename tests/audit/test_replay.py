@@ -64,3 +64,11 @@ def test_usage_that_no_model_could_have_is_refused(tmp_path):
     path.write_text(re.sub(r'"input_tokens": \d+', '"input_tokens": 900000000', path.read_text()))
     with pytest.raises(InputError, match="no model takes"):
         replayed(path, 6000)
+
+
+@pytest.mark.parametrize("kind", every_kind())
+def test_what_a_fork_inherited_is_counted_once(tmp_path, kind):
+    parent, fork = write(tmp_path / "a", every_kind(turns=3)[kind]), write(tmp_path / "b", every_kind(turns=5)[kind])
+    alone, _ = replayed(fork, 6000)
+    first, second = replay_all(sources([parent, fork]), Options(load_config(), 6000))
+    assert (first.requests, second.requests) == (alone[:3], alone[3:])

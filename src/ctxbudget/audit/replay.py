@@ -5,6 +5,7 @@ the one before. The replies are the recorded ones, and no model is called, so a 
 """
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -99,13 +100,15 @@ class Comparison(Struct):
 
 
 def replay_all(found: Sequence[Source], options: Options) -> Iterator[Replayed | Skipped]:
+    """A request that several logs hold, as a fork holds its parent's, is a step only of the first."""
+    replay = partial(_replay, set[str]())
     for source in found:
         if source.store:
             raise InputError("a store's ledger holds no messages to replay; `audit` reads it")
-        yield from apply(_replay, source, options)
+        yield from apply(replay, source, options)
 
 
-def _replay(transcript: Transcript, file: str, options: Options) -> Replayed:
+def _replay(counted: set[str], transcript: Transcript, file: str, options: Options) -> Replayed:
     if not (requests := [request for request in transcript.requests if request.kind != "summary"]):
         raise InputError("holds only summaries")
     setup = requests[-1].setup
@@ -115,9 +118,8 @@ def _replay(transcript: Transcript, file: str, options: Options) -> Replayed:
     window, padding = policy.budget.window, _padding(requests, options)
     chats: dict[tuple[str, str | None], Conversation] = {}
     original, fitted, steps = _Meter(options), _Meter(options), list[Step]()
-    for request, body in _bodies(requests, padding):
-        if request.kind == "failed":
-            continue
+    answered = ((request, body) for request, body in _bodies(requests, padding) if request.kind != "failed")
+    for number, (request, body) in enumerate(answered, 1):
         format, provider = request.setup.format, options.provider or request.setup.provider
         if (chat := chats.get((format, provider))) is None:
             chat = Conversation(
@@ -128,10 +130,13 @@ def _replay(transcript: Transcript, file: str, options: Options) -> Replayed:
         try:
             after = fitted.send(request, chat.fit(body))
         except CannotFit:
-            steps.append(Step(len(steps) + 1, before, None))
+            step = Step(number, before, None)
         else:
             assert chat.report
-            steps.append(Step(len(steps) + 1, before, after, chat.report.clamped, chat.report.compacted))
+            step = Step(number, before, after, chat.report.clamped, chat.report.compacted)
+        if not request.key or request.key not in counted:
+            counted.add(request.key)
+            steps.append(step)
     return Replayed(transcript.id, file, route.model, window, policy.trigger, bool(padding), steps)
 
 
