@@ -92,3 +92,9 @@ def test_findings_are_ranked_by_money(findings):
     costs = [each.cost_usd for each in findings([chat(4, LONG, tools=("look", "spare"))], window=20_000).values()]
     assert len(costs) == 4
     assert costs == sorted(costs, reverse=True)
+
+
+def test_a_finding_names_the_conversation_with_the_most_at_stake(findings):
+    bodies = [{**chat(turns, system=LONG), "id": f"of-{turns}"} for turns in (3, 4, 2)]
+    finding = findings(bodies, window=10_000)["over_share", "fixed"]
+    assert (finding.conversation, finding.count) == ("of-4", 12)

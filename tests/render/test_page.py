@@ -82,3 +82,10 @@ def test_other_conversations_open_on_a_click_and_a_phone_does_not_scroll_sideway
 
 def test_a_log_with_only_failures_still_has_a_page(show):
     assert "1 failed request" in show(DshLog().user("a").event("assistant/attempt")).inner_text("main")
+
+
+def test_a_finding_shows_its_command_as_code_and_where_it_is_worst(show):
+    bodies = [{**chat(turns, system=words(5000)), "id": f"<b>{turns}"} for turns in (3, 4)]
+    tab = show(bodies, window=10_000)
+    assert tab.locator("#findings code").all_inner_texts() == ["ctxbudget tools"]
+    assert "ctxbudget tools shows what that saves. Worst in <b>4." in tab.locator("#findings").inner_text()

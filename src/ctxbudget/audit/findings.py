@@ -50,6 +50,7 @@ class Finding(Stake):
     title: str
     remedy: str
     unit: str  # what `count` counts
+    conversation: str | None = None  # the one with the most at stake
 
 
 class Carried:
@@ -71,7 +72,17 @@ class Carried:
         return tokens * (end - start), tokens * (self._rates[end] - self._rates[start]) if priced else None
 
 
-def findings_in(audited: Audited, carried: Carried) -> Iterator[Finding]:
+def findings_in(audited: Audited, carried: Carried) -> list[Finding]:
+    """One for each kind and subject."""
+    found: dict[tuple[str, str], Finding] = {}
+    for finding in _occurrences(audited, carried):
+        finding.conversation = audited.id
+        if (known := found.setdefault((finding.kind, finding.subject), finding)) is not finding:
+            known.merge(finding)
+    return list(found.values())
+
+
+def _occurrences(audited: Audited, carried: Carried) -> Iterator[Finding]:
     yield from _over_share(audited.requests)
     yield from _wasteful_results(audited, carried)
     yield from _cache_breaks(audited.requests)

@@ -113,6 +113,7 @@ class Report:
         self.trimmed_usd: float | None = 0.0
         self.priced_as_usd: float | None = 0.0
         self._findings: dict[tuple[str, str], Finding] = {}
+        self._worst: dict[tuple[str, str], tuple[float, int]] = {}  # each finding's stake in the conversation it names
         self._offered: defaultdict[str, Stake] = defaultdict(Stake)
         self._called: set[str] = set()
         self._keys: defaultdict[int, bytearray] = defaultdict(bytearray)
@@ -138,13 +139,19 @@ class Report:
         for result in audited.results:
             self.tools[result.tool].add(1, *carried.of(result, result.tokens)).once += result.tokens
         for finding in findings_in(audited, carried):
-            if (known := self._findings.setdefault((finding.kind, finding.subject), finding)) is not finding:
-                known.merge(finding)
+            self._note(finding)
         for name, stake in tools_offered(audited.requests):
             self._offered[name].merge(stake)
         self._called |= audited.called
         self._what_if(audited.requests, audited.summaries)
         return totals
+
+    def _note(self, finding: Finding) -> None:
+        key, stake = (finding.kind, finding.subject), (finding.known_usd, finding.tokens)
+        if (known := self._findings.setdefault(key, finding)) is not finding:
+            known.merge(finding)
+        if stake > self._worst.setdefault(key, stake):
+            self._worst[key], known.conversation = stake, finding.conversation
 
     def _drop_inherited(self, audited: Audited) -> None:
         own = [row for row in audited.requests if self._is_new(row.charge)]

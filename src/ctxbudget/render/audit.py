@@ -33,7 +33,7 @@ def show_audit(report: Report, *, every: bool) -> None:
     for rank, finding in enumerate(findings if every else findings[:MOST_FINDINGS], 1):
         out.show(Text.assemble(f"{rank}. ", (printable(finding.title), "bold")))
         out.print(f"   At stake: {sections.stake(finding)}")
-        out.note(finding.remedy, indent=3)
+        out.note(sections.advice(finding, report), indent=3)
     if len(findings) > MOST_FINDINGS and not every:
         out.note(f"--all shows {len(findings) - MOST_FINDINGS} more.")
 

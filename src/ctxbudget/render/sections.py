@@ -46,6 +46,13 @@ def stake(finding: Finding) -> str:
     return ", ".join([*money, f"{brief(finding.tokens)} tokens", counted(finding.count, finding.unit)])
 
 
+def advice(finding: Finding, report: Report) -> str:
+    """The remedy, and where to start. Commands are in backticks."""
+    if report.conversations == 1 or finding.conversation is None:
+        return finding.remedy
+    return f"{finding.remedy} Worst in {shortened(finding.conversation, 60)}."
+
+
 def conversations(report: Report) -> Section:
     rows = [
         (shortened(audited.id, 36), f"{own.requests:,}", brief(own.peak), brief(own.input_tokens), cost(own.spend))
