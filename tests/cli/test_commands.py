@@ -209,6 +209,7 @@ def test_bad_input_is_one_line_that_names_the_file_and_the_cause(run, tmp_path, 
         ("audit chat --trim-fixed 1.000", "--trim-fixed"),
         ("audit chat --config none.toml", "none.toml"),
         ("audit chat --json --csv -", "standard output"),
+        ("audit chat --html out --csv ./out", "the same file"),
         ("audit chat --format xml", "unknown format"),
         ("count chat --tokenizer none", "o200k_base"),
         ("check chat", "give --window"),
@@ -253,3 +254,17 @@ def test_json_is_written_for_a_name_that_is_not_unicode(run, tmp_path):
 def test_running_out_of_memory_is_one_line(run, monkeypatch):
     monkeypatch.setattr("ctxbudget.logs.read_text", lambda path: bytes(1 << 62))
     assert run("count", code=2).err == "ctxbudget: the input needs more memory than there is\n"
+
+
+def test_what_ifs_are_the_same_in_the_terminal_and_in_json(run, tmp_path):
+    log = write(tmp_path / "chat", [chat(14, system=words(2000))])
+    asked = "audit", log, "--trim-fixed", "1,300", "--price-as", "gpt-4o"
+    found = json.loads(run(*asked, "--json").out)
+    cost = found["totals"]["cost_usd"]
+    assert found["what_if"] == {
+        "trim_fixed": {"tokens": 1300, "saved_tokens": 19_500, "saved_usd": pytest.approx(19_500 * 2.5e-6)},
+        "price_as": {"model": "gpt-4o", "cost_usd": pytest.approx(cost)},
+    }
+    said = run(*asked).out
+    assert "Trimming fixed context by 1,300 saves 19,500 tokens and $0.048" in said
+    assert "The same tokens at the prices of gpt-4o: $" in said

@@ -1,5 +1,6 @@
 """`ctxbudget audit`."""
 
+import os
 from contextlib import ExitStack
 from typing import Annotated
 
@@ -47,6 +48,8 @@ def audit(
     piped = [as_json, html == "-", csv == "-"]
     if sum(piped) > 1:
         raise InputError("only one of --json, --html and --csv can write to standard output")
+    if html and csv and os.path.realpath(html) == os.path.realpath(csv):
+        raise InputError(f"{html}: --html and --csv cannot write to the same file")
     asked = {"trim_fixed": trim_fixed or 0, "price_as": price_as, "show_content": show_content}
     options = shared.options(config, window, provider, model, format, **asked)
     writers: list[Each] = []
