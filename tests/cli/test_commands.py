@@ -43,11 +43,15 @@ def test_a_closed_pipe_is_quiet(command):
 
 def test_count_prints_one_number_or_a_line_for_each_file(run, tmp_path):
     text = "你好，世界! <|endoftext|>"
-    (tmp_path / "a").write_text(text, encoding="utf-16")
+    (tmp_path / "a").write_text(text, encoding="utf-8-sig")
     (tmp_path / "b").write_bytes(b"")
     assert run("count", stdin=text.encode()).out == f"{ctxbudget.count(text)}\n"
     tokens = str(ctxbudget.count(text, "cl100k_base"))
     assert run("count", "a", "b", "--tokenizer", "cl100k_base").out.split() == [tokens, "a", "0", "b", tokens, "total"]
+
+
+def test_count_refuses_what_is_not_utf_8(run):
+    assert "standard input: not UTF-8 text" in run("count", stdin="é".encode("utf-16"), code=2).err
 
 
 def test_count_keeps_windows_line_endings_and_says_so(run):

@@ -31,7 +31,7 @@ def threshold(source):
     return load_config(source).compaction_for(None, None).threshold_ratio
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("name", "text"),
@@ -68,6 +68,7 @@ def test_any_mapping_or_list_of_rows_is_a_configuration():
         ("c.yml", "- id: a\n\x1a", "utf-8", "control character"),
         ("c.yml", "- id: !!bool a", "utf-8", "its tag"),
         pytest.param("c.toml", "#" * (5 << 20), "utf-8", "limit of 4 MiB", id="large"),
+        ("c.toml", TOML, "utf-16", "save it as UTF-8"),
         ("c.yml", YAML, "gbk", "save it as UTF-8"),
         ("c.toml", "[budget]\nfixed =\xa00.1", "utf-8", "no-break space"),
         ("c.toml", "\n[budget", "utf-8", "cannot be parsed"),

@@ -23,7 +23,7 @@ def parsed(tmp_path, content):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, zstandard.compress])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\n\n \n"])
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, pack, encoding, ending):
     assert parsed(tmp_path, pack(LINES.replace("\n", ending).encode(encoding))) == (RECORDS, "")
@@ -32,6 +32,15 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, pack, encoding, en
 @pytest.mark.parametrize("text", [json.dumps(RECORDS, indent=2), "[\n" + ",\n".join(map(json.dumps, RECORDS)) + "\n]"])
 def test_a_document_may_span_lines(tmp_path, text):
     assert parsed(tmp_path, text.encode()) == ([RECORDS], "")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_document_may_be_utf_16_and_json_lines_may_not(tmp_path, encoding, indent):
+    document = json.dumps(RECORDS, indent=indent, ensure_ascii=False) + "\r\n"
+    assert parsed(tmp_path, document.encode(encoding)) == ([RECORDS], "")
+    with pytest.raises(InputError, match="not valid JSON"):
+        parsed(tmp_path, LINES.encode(encoding))
 
 
 def test_a_broken_document_is_refused_with_the_line_that_an_editor_shows(tmp_path):

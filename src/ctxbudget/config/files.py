@@ -1,7 +1,5 @@
 """A configuration file as plain values: YAML or JSON by its suffix, and otherwise TOML. Nothing in it is run."""
 
-import io
-import json
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -20,17 +18,16 @@ class JavaScript:
 
 def read(path: Path) -> Any:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ConfigError(error.strerror) from None
-    if len(content) > MAX_BYTES:
-        raise ConfigError(f"larger than the limit of {MAX_BYTES >> 20} MiB for a configuration")
-    try:
-        text = io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
-        return _PARSERS.get(path.suffix.lower(), _toml)(text)
     except UnicodeError:
         raise ConfigError("not UTF-8 text; save it as UTF-8") from None
+    if len(text) > MAX_BYTES:
+        raise ConfigError(f"larger than the limit of {MAX_BYTES >> 20} MiB for a configuration")
+    try:
+        return _PARSERS.get(path.suffix.lower(), _toml)(text)
     except RecursionError:
         raise ConfigError("nested too deeply") from None
     except InputError as error:

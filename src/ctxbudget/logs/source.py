@@ -5,10 +5,8 @@ the limit. A line that cannot be read is noted in `Damage` and skipped, but a Li
 Errors here do not name the file; `naming` does.
 """
 
-import codecs
 import gc
 import io
-import json
 import sys
 import zlib
 from collections.abc import Iterator
@@ -69,6 +67,8 @@ def naming(path: str) -> Iterator[None]:
     """Turn a failure to read `path` into an InputError that names it."""
     try:
         yield
+    except UnicodeDecodeError:
+        raise InputError(f"{label(path)}: not UTF-8 text; save it as UTF-8") from None
     except (InputError, UnicodeError, OverflowError) as error:
         raise InputError(f"{label(path)}: {error}") from None
     except OSError as error:
@@ -76,12 +76,18 @@ def naming(path: str) -> Iterator[None]:
 
 
 def read_text(path: str) -> str:
+    with naming(path):
+        return read_bytes(path).decode("utf-8-sig")
+
+
+def read_bytes(path: str) -> bytes:
     damage = Damage()
-    with naming(path), _opened(path, damage) as stream:
+    with _opened(path, damage) as stream:
         content = stream.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES or damage.torn:
-            raise InputError(str(damage) or TOO_LARGE)
-        return content.decode()
+    damage.refuse()
+    if len(content) > MAX_BYTES:
+        raise LimitError(TOO_LARGE)
+    return content
 
 
 def records(path: str, damage: Damage) -> Iterator[tuple[int, Any]]:
@@ -131,8 +137,8 @@ def _document(head: list[tuple[int, bytes]], stream: IO[bytes]) -> Any:
 
 def _is_object(line: bytes) -> bool:
     try:
-        return isinstance(loads(line), dict)
-    except InputError:
+        return isinstance(loads(line.decode()), dict)  # as bytes, a piece of UTF-16 could pass for a line
+    except (InputError, UnicodeError):
         return False
 
 
@@ -171,7 +177,7 @@ def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
 
 @contextmanager
 def _opened(path: str, damage: Damage) -> Iterator[io.BufferedReader]:
-    """The content in UTF-8."""
+    """The content, decompressed."""
     with nullcontext(sys.stdin.buffer) if path == STDIN else Path(path).open("rb") as file:
         magic = file.read(4)
         packed = chain([magic], iter(partial(file.read, _PACKED_STEP), b""))
@@ -181,10 +187,6 @@ def _opened(path: str, damage: Damage) -> Iterator[io.BufferedReader]:
             chunks = _unpacked(packed, zstandard.ZstdDecompressor().decompressobj, damage)
         else:
             chunks = chain([magic], iter(partial(file.read, _BUFFER), b""))
-        first = next(chunks, b"")
-        chunks = chain([first], chunks)
-        if (encoding := json.detect_encoding(first)) != "utf-8":
-            chunks = map(str.encode, codecs.iterdecode(chunks, encoding))
         yield io.BufferedReader(_Chunks(chunks), _BUFFER)
 
 

@@ -21,8 +21,8 @@ from ctxbudget.audit.schemas import lists
 from ctxbudget.errors import InputError
 from ctxbudget.formats.fields import as_object, child, string
 from ctxbudget.formats.view import Header, Item, Tool
-from ctxbudget.logs import STDIN, Damage, Hints, Setup, Transcript, format_of, label, read, read_text
-from ctxbudget.logs.source import records
+from ctxbudget.logs import STDIN, Damage, Hints, Setup, Transcript, format_of, label, read
+from ctxbudget.logs.source import read_bytes, records
 
 _HOSTED = re.compile(r"mcp__(.+?)__(.+)")  # how agent harnesses name a server's tool
 
@@ -154,13 +154,9 @@ def _rereadable(path: str) -> Iterator[str]:
     if path != STDIN and Path(path).is_file():
         yield path
         return
-    try:
-        text = read_text(path)
-    except InputError as error:
-        raise InputError(str(error).removeprefix(f"{label(path)}: ")) from None
     with TemporaryDirectory() as folder:
         copy = Path(folder, "stdin")
-        copy.write_bytes(text.encode())
+        copy.write_bytes(read_bytes(path))
         yield str(copy)
 
 
