@@ -21,13 +21,13 @@ _MAKERS = {
     "cohere": r"command-",
 }
 _HOSTS = {
-    "openai": r"(\w+\.)?api\.openai\.com",
-    "anthropic": r"api\.anthropic\.com",
+    "openai": r"([\w-]+\.)?api\.openai\.com",
+    "anthropic": r"api\.anthropic\.com|aws-external-anthropic\.[\w-]+\.api\.aws|claude\.googleapis\.com",
     "deepseek": r"api\.deepseek\.com",
     "google": r"generativelanguage\.googleapis\.com",
-    "vertex": r"([\w-]+-)?aiplatform\.(\w+\.rep\.)?googleapis\.com",
+    "vertex": r"([\w-]+-)?aiplatform\.(\w+\.rep\.|mtls\.)?googleapis\.com",
     "azure": r"[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.com",
-    "aws": r"bedrock-runtime\.[\w-]+\.amazonaws\.com",
+    "aws": r"bedrock-runtime\.[\w-]+\.amazonaws\.com|bedrock-mantle\.[\w-]+\.api\.aws",
     "openrouter": r"(api\.)?openrouter\.ai",
     "xai": r"api\.x\.ai",
     "mistral": r"api\.mistral\.ai",
