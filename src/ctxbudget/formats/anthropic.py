@@ -1,11 +1,14 @@
 """Anthropic Messages.
 
-A tool that the server runs has its call and its result inside one assistant message, so both are parts of kind "other".
+A tool that the server runs has its call and its result in assistant messages, so neither is a "call" or a "result". Its
+result comes in a later message if the model also called one of the client's tools, or wrote code that does.
 Changing the tool choice or the thinking settings loses the cached messages, so a summary request keeps them if it can.
 """
 
 from collections.abc import Iterable
 from typing import Any
+
+from msgspec.structs import replace
 
 from ctxbudget.errors import InputError
 from ctxbudget.formats.base import Format, thinking_budget
@@ -26,11 +29,14 @@ from ctxbudget.formats.fields import (
     with_text,
     without,
 )
-from ctxbudget.formats.view import Header, Item, Media, Part, Reply, Role, Tool, Usage
+from ctxbudget.formats.view import Header, Item, Kind, Media, Part, Reply, Role, Tool, Usage
 from ctxbudget.jsonio import Json
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _THINKING = ("thinking", "redacted_thinking")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+_ENCRYPTED = ("encrypted_content", "encrypted_stdout")
+_TOOL_CHANGES = ("tool_addition", "tool_removal")
 _SETTINGS = ("context_management", "speed")
 _NOT_IN_SUMMARY = ("stop_sequences", "output_format", "compaction", "resumption", "fallback_credit_token")
 _MAX_MARKERS = 4
@@ -47,7 +53,7 @@ class Anthropic(Format):
 
     def header(self, request: Json, leading: list[Json]) -> Header:
         choice, config = child(as_object(request, "a request"), "tool_choice"), child(request, "output_config")
-        thinking = string(child(request, "thinking"), "type")
+        thinking, thread = string(child(request, "thinking"), "type"), child(request, "thread")
         output = child(config, "format") or child(request, "output_format")
         prompt = [{"role": "system", "content": request["system"]}] if request.get("system") else []
         chosen = string(choice, "type") or "auto"
@@ -63,7 +69,8 @@ class Anthropic(Format):
             thinking="disabled" if thinking == "between_tools" else thinking,
             effort=string(config, "effort"),
             settings=settings | given(config, ("task_budget",)),
-            partial=child(request, "thread").get("type") == "continue",
+            partial=thread.get("type") == "continue",
+            continues=string(thread, "previous_message_id"),
             demands_thinking=thinking == "enabled",
         )
 
@@ -79,7 +86,9 @@ class Anthropic(Format):
                 role = "tool"
             elif part.kind == "compaction" and part.text:  # without content, the compaction failed
                 resets = True
-        return Item(role, parts, resets=resets, cache=cache_marker(_markable(content)))
+        standing = role == "system" and any(block.get("type") in _TOOL_CHANGES for block in content)
+        marker = cache_marker(_markable(content))
+        return Item(role, parts, resets=resets, cache=marker, opens=_under_way(content), standing=standing)
 
     def user_message(self, text: str, cache: Any = None) -> Json:
         return {"role": "user", "content": [{"type": "text", "text": text, **(cache or {})}]}
@@ -123,8 +132,9 @@ class Anthropic(Format):
             summary["context_management"] = {**management, "edits": edits}
         if config:
             summary["output_config"] = config
-        if summary["messages"] is messages and not forced:
-            summary["messages"] = _marked(request, messages)
+        asking, closing = _before_system(summary["messages"])
+        marks = summary["messages"] is messages and not forced
+        summary["messages"] = (_marked(request, asking) if marks else asking) + closing
         if max_tokens > _MAX_UNSTREAMED:
             summary["stream"] = True
         return self.with_output_limit(summary, max_tokens)
@@ -185,7 +195,8 @@ def _part(block: Json) -> Part:
     if kind == "tool_use":
         return Part("call", as_text(block.get("input")), string(block, "name"), string(block, "id"))
     if kind == "tool_result":
-        id, failed, content = string(block, "tool_use_id"), bool(block.get("is_error")), block.get("content")
+        id, content = string(block, "tool_use_id"), block.get("content")
+        failed = bool(block.get("is_error")) or block.get("status") == "failed"
         if isinstance(content, str):
             return Part("result", content, "", id, failed)
         return result(map(_inner_part, children(block, "content")), id, "", failed)
@@ -196,7 +207,44 @@ def _part(block: Json) -> Part:
     if kind == "compaction":
         opaque = string(block, "encrypted_content") or string(block, "signature")
         return Part("compaction", string(block, "content"), opaque=opaque)
-    return _inner_part(block)
+    return replace(_served(block), id=string(block, "tool_use_id")) if _is_served(block) else _inner_part(block)
+
+
+def _is_served(block: Json) -> bool:
+    """Whether it is the result of a tool that the server ran."""
+    return isinstance(kind := block.get("type"), str) and kind.endswith("_tool_result")
+
+
+def _served(block: Json) -> Part:
+    content = block.get("content")
+    if isinstance(content, dict) and content.get("type") == "web_fetch_result":
+        page = _inner_part(child(content, "content"))
+        return replace(page, name=string(content, "url") or page.name)
+    entries: list[Any] = content if isinstance(content, list) else [content]
+    if not all(isinstance(entry, dict) for entry in entries):
+        return unknown(block)
+    sealed = [Part("other", opaque=string(entry, key)) for entry in entries for key in given(entry, _ENCRYPTED)]
+    shown = unknown({**block, "content": [without(given(entry, entry), _ENCRYPTED) for entry in entries]})
+    kind: Kind = "document" if block["type"] == "web_search_tool_result" else "other"
+    return replace(shown, kind=kind, nested=tuple(sealed))
+
+
+def _under_way(content: list[Json]) -> tuple[str, ...]:
+    """The server's calls that have no result here, and the client's whose result says that more will follow."""
+    ids: dict[str, None] = {}
+    for block in content:
+        kind = block.get("type")
+        if kind == "tool_use":
+            if block.get("caller"):
+                ids[string(child(block, "caller"), "tool_id")] = None
+        elif kind == "tool_result":
+            if block.get("status") == "running":
+                ids[string(block, "tool_use_id")] = None
+        elif kind in _SERVER_CALLS:
+            ids[string(block, "id")] = None
+        elif ids and _is_served(block):
+            ids.pop(string(block, "tool_use_id"), None)
+    return tuple(filter(None, ids))
 
 
 def _inner_part(block: Json) -> Part:
@@ -230,6 +278,14 @@ def _markable(content: list[Json]) -> list[Json]:
             found += children(block, "content")
         found.append(block)
     return found
+
+
+def _before_system(messages: list[Any]) -> tuple[list[Any], list[Any]]:
+    """`messages` less the system messages just before the last one, and those. No user message may follow them."""
+    end = len(messages) - 1
+    while end > 0 and as_object(messages[end - 1], "a message").get("role") == "system":
+        end -= 1
+    return (messages[:end] + messages[-1:], messages[end:-1]) if end > 0 else (messages, [])
 
 
 def _marked(request: Json, messages: list[Any]) -> list[Any]:
@@ -273,9 +329,8 @@ def _reply(message: Json, content: list[Json], counts: Json, error: Json | None)
     if steps:
         context = 0 if steps[0].get("type") == "compaction" else _usage(steps[0]).prompt
     else:
-        context = (
-            0 if any(block.get("type") in ("server_tool_use", "mcp_tool_use") for block in content) else usage.prompt
-        )
+        looped = any(block.get("type") in _SERVER_CALLS or _is_served(block) for block in content)
+        context = 0 if looped else usage.prompt
     unlisted = (_usage(step) for step in steps if step.get("type") in ("compaction", "advisor_message"))
     parts = [_part(block) for block in content if block.get("type") in ("text", *_THINKING)]
     return Reply(

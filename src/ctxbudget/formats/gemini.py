@@ -43,6 +43,7 @@ _ANNOTATIONS = ("thought", "thoughtSignature", "thought_signature")
 _NOT_IN_SUMMARY = (
     *("responseMimeType", "responseSchema", "responseJsonSchema", "responseFormat", "responseModalities"),
     *("stopSequences", "candidateCount", "responseLogprobs", "logprobs", "speechConfig", "imageConfig"),
+    "continuationToken",
 )
 
 

@@ -109,11 +109,11 @@ class OpenAIChat(Format):
         return limited
 
     def summary_request(self, request: Json, messages: list[Any], max_tokens: int, model: str | None) -> Json:
-        tuned = (*_THINKING, *_LIMITS, "verbosity", "extra_body")
+        tuned = (*_THINKING, *_LIMITS, *common.CACHE_OPTIONS, "verbosity", "extra_body")
         summary = self._redirected(request, messages, model, _NOT_IN_SUMMARY, tuned)
         if summary.get("extra_body"):
             summary["extra_body"] = without(child(summary, "extra_body"), _NOT_IN_SUMMARY)
-        return self.with_output_limit(common.discouraging_calls(summary), max_tokens)
+        return self.with_output_limit(common.asking_for_text(summary), max_tokens)
 
     def tool_definition(self, name: str, description: str, parameters: Json) -> Json:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": parameters}}

@@ -24,6 +24,7 @@ from ctxbudget.formats.fields import (
 from ctxbudget.formats.view import Kind, Media, Part, Role, Tool, Usage
 from ctxbudget.jsonio import Json
 
+CACHE_OPTIONS = ("prompt_cache_options", "prompt_cache_retention")  # each suits only some models
 GEMINI_PLACEHOLDER = "skip_thought_signature_validator"  # Gemini's documented stand-in for a call's lost signature
 
 _OPENAI_MODEL = re.compile(r"(?:^|[/:])(?:gpt-(?!oss)|chatgpt|o\d|codex)")
@@ -82,7 +83,7 @@ def block_part(block: Json) -> Part:
 def _link(block: Json, kind: Kind, key: str) -> Part:
     nested = isinstance(block.get(key), dict)
     holder = block[key] if nested else block
-    url = string(holder, "url" if nested else key) or string(block, "file_id")
+    url = string(holder, "url" if nested else key) or string(block, "file_id") or string(block, "video_id")
     return Part(kind, name=string(block, "document_name"), media=media_at(url, detail=string(holder, "detail")))
 
 
@@ -96,6 +97,8 @@ def _file(file: Json) -> Part:
 
 
 def _audio(block: Json) -> Part:
+    if given(block, ("audio_url", "file_id")):
+        return _link(block, "audio", "audio_url")
     audio = block.get("input_audio")
     if isinstance(audio, str):
         return Part("audio", media=media_at(audio) if ":" in audio[:6] else Media(audio))
@@ -135,11 +138,13 @@ def names_openai_model(request: Json) -> bool:
     return bool(_OPENAI_MODEL.search(string(request, "model")))
 
 
-def discouraging_calls(request: Json) -> Json:
-    """The request with no forced tool, and with calls forbidden where that keeps the cache.
+def asking_for_text(request: Json) -> Json:
+    """The request that does more than warm the cache, forces no tool, and forbids calls where that keeps the cache.
 
     OpenAI documents that it does. Other hosts may leave the tools out of the prompt under a choice of "none".
     """
+    if (caching := child(request, "prompt_cache_options")).get("prewarm"):
+        request = {**request, "prompt_cache_options": without(caching, ("prewarm",))}
     if request.get("tools") and names_openai_model(request):
         return {**request, "tool_choice": "none"}
     choices = given(request, ("tool_choice", "function_call"))

@@ -8,9 +8,12 @@ it by the item's id, so an item that outlives its reasoning loses its id.
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from ctxbudget.formats import openai_common as common
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.fields import (
+    CREDENTIALS,
     as_object,
     as_text,
     blocks,
@@ -18,6 +21,7 @@ from ctxbudget.formats.fields import (
     child,
     children,
     given,
+    media_at,
     number,
     result,
     string,
@@ -28,11 +32,18 @@ from ctxbudget.formats.fields import (
 from ctxbudget.formats.view import NEWEST, Header, Item, Media, Part, Reply, Role
 from ctxbudget.jsonio import Json
 
-_SETTINGS = ("parallel_tool_calls", "prompt", "truncation", "context_management")
+_SETTINGS = ("parallel_tool_calls", "prompt", "truncation", "context_management", "image")
 _SERVER_HISTORY = ("previous_response_id", "conversation")
 _NOT_IN_SUMMARY = (*_SERVER_HISTORY, "background", "background_options", "context_management", "top_logprobs")
 _ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code")  # each kind of call has one of these
 _BOOKKEEPING = ("id", "status")
+# A computer's answer must be an image. This one has 64 by 32 pixels, and reads "screenshot removed".
+_NO_SCREENSHOT = (
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAAAgAQAAAACK5kMpAAAAiUlEQVR42mP8zwABTAwkM54wLIAwBBgYGB72dDzyE3jMzng8/o/6"
+    "bb/rYUxSEn4/mBYwMDCJv2DuY2xg+MLsKrnz3oPtZj6MFFiqwMDA8P//////5///z3jiwIZA1okPGBgeqQh5qsz//5+J9aGD1AMG"
+    "BgYmBgsGBgsGBgamOx5sU7wKGBjIsxQAcx8rlDHxid8AAAAASUVORK5CYII="
+)
 
 
 class OpenAIResponses(Format):
@@ -87,7 +98,8 @@ class OpenAIResponses(Format):
             text = as_text(next((message[key] for key in _ARGUMENTS if message.get(key) is not None), None))
             name = string(message, "name") or kind.removesuffix("_call")
             call = Part("call", text, name, string(message, "call_id") or string(message, "id"))
-            return Item("assistant", (call,), linked=bool(message.get("id")))
+            opens = (call.id,) if kind == "program" else ()  # its own calls are answered before it is
+            return Item("assistant", (call,), linked=bool(message.get("id")), opens=opens)
         return _other(message, kind)
 
     def user_message(self, text: str, cache: Any = None) -> Json:
@@ -103,7 +115,7 @@ class OpenAIResponses(Format):
         if kind == "program_output":
             return {**message, "result": text}
         if _has_no_text(message, kind):
-            return message
+            return message if keep_media else _without_media(message, kind, text)
         return with_text(message, "output", text, keep_media, common.block_part, "input_text")
 
     def without_reasoning(self, message: Json) -> Json | None:
@@ -124,11 +136,11 @@ class OpenAIResponses(Format):
         return {**as_object(request, "a request"), "max_output_tokens": max(tokens, 16)}  # the least that is accepted
 
     def summary_request(self, request: Json, messages: list[Any], max_tokens: int, model: str | None) -> Json:
-        tuned = ("reasoning", "text", "include", "prompt_cache_options", "prompt_cache_retention")
+        tuned = ("reasoning", "text", "include", "image", *common.CACHE_OPTIONS)
         summary = self._redirected(request, messages, model, (*_NOT_IN_SUMMARY, "text_format"), tuned)
         text = without(child(summary, "text"), ("format",))
         summary = {**summary, "text": text} if text else without(summary, ("text",))
-        return self.with_output_limit(common.discouraging_calls(summary), max_tokens)
+        return self.with_output_limit(common.asking_for_text(summary), max_tokens)
 
     def tool_definition(self, name: str, description: str, parameters: Json) -> Json:
         # Strict is the default here, and it would make every optional parameter required.
@@ -161,7 +173,10 @@ class OpenAIResponses(Format):
         if pending:
             done.append({"type": "message", "content": "".join(pending)})
         # Clients send back the finished items, whose encrypted content can differ from that in the last event.
-        return _reply({**body, "output": done or body.get("output"), "error": error or body.get("error")})
+        # A relay keeps only some of their events, so the last event gives the items of any other kind.
+        kinds = set(map(_kind, done))
+        done += [item for item in children(body, "output") if _kind(item) not in kinds]
+        return _reply({**body, "output": done, "error": error or body.get("error")})
 
 
 def _kind(message: Json) -> str:
@@ -189,6 +204,12 @@ def _has_no_text(message: Json, kind: str) -> bool:
     return not isinstance(message.get("output"), str | list | tuple)
 
 
+def _without_media(message: Json, kind: str, text: str) -> Json:
+    if kind == "computer_call_output":
+        return {**message, "output": {**without(child(message, "output"), ("file_id",)), "image_url": _NO_SCREENSHOT}}
+    return {**message, "output": text} if kind == "video_read_call_output" else message
+
+
 def _run_failed(run: Json) -> bool:
     outcome = child(run, "outcome")
     return outcome.get("type") == "timeout" or bool(outcome.get("exit_code"))
@@ -203,8 +224,13 @@ def _result(message: Json, kind: str) -> Part:
         return Part("result", text, name, id, any(map(_run_failed, runs)))
     if kind == "program_output":
         return Part("result", as_text(message.get("result")), name, id, failed)
+    if kind == "video_read_call_output" and isinstance(output, dict):
+        seen = [_image(string(frame, "image_url")) for frame in children(output, "frames")]
+        if sound := string(child(output, "audio"), "audio_url"):
+            seen.append(Part("audio", media=media_at(sound)))
+        return result(seen, id, name, failed)
     if _has_no_text(message, kind):
-        shown = common.block_part(output) if isinstance(output, dict) else unknown(without(message, _BOOKKEEPING))
+        shown = common.block_part(output) if isinstance(output, dict) else _shown(message, kind)
         return Part("result", "", name, id, failed, nested=(shown,))
     if isinstance(output, list | tuple):
         return result(common.content_parts(message, "output"), id, name, failed)
@@ -218,9 +244,28 @@ def _other(message: Json, kind: str) -> Item:
         part = Part(
             "image", media=Media(string(message, "result"), "" if message.get("result") else string(message, "id"))
         )
+    elif kind == "code_interpreter_call":
+        outputs = children(message, "outputs")
+        logs = [output for output in outputs if output.get("type") != "image"]
+        charts = tuple(_image(string(output, "url")) for output in outputs if output.get("type") == "image")
+        part = replace(_shown({**message, "outputs": logs}, kind), nested=charts)
+    elif kind.endswith("_search_call") and message.get("results"):
+        part = replace(_shown(message, kind), kind="document")
     else:
-        part = unknown(message if kind == "item_reference" else without(message, _BOOKKEEPING), kind)
-    return Item(role, (part,), linked=linked)
+        part = unknown(message, kind) if kind == "item_reference" else _shown(message, kind)
+    return Item(role, (part,), linked=linked, standing=kind == "additional_tools")
+
+
+def _image(url: str) -> Part:
+    return Part("image", media=media_at(url))
+
+
+def _shown(message: Json, kind: str) -> Part:
+    """An item as its JSON, less what the model does not see."""
+    tools = message.get("tools")
+    if isinstance(tools, list):
+        message = {**message, "tools": [without(one, CREDENTIALS) if isinstance(one, dict) else one for one in tools]}
+    return unknown(without(message, _BOOKKEEPING), kind)
 
 
 def _reply(body: Json) -> Reply:
@@ -229,10 +274,11 @@ def _reply(body: Json) -> Reply:
     kinds = [_kind(item) for item in output]
     content = [block for item in output if _kind(item) == "message" for block in blocks(item, "content")]
     error = {"error": body["error"]} if body.get("error") else None
-    waits = any(item.get("call_id") for item in output) or "mcp_approval_request" in kinds
+    answered = {string(item, "call_id") for item in output if _answers(item, _kind(item))}
+    waits = "mcp_approval_request" in kinds or bool({string(item, "call_id") for item in output} - answered - {""})
     refused = any(block.get("type") == "refusal" for block in content)
     # The count of a response that ran the server's tools includes what they read, which is never sent back.
-    looped = any(_kind(item).endswith("_call") and not item.get("call_id") for item in output)
+    looped = bool(answered) or any(_kind(item).endswith("_call") and not item.get("call_id") for item in output)
     opaque = (string(item, "encrypted_content") for item in output if _kind(item) == "reasoning")
     return Reply(
         usage=usage,

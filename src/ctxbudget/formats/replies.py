@@ -7,6 +7,8 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from ctxbudget.errors import InputError
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.fields import wrong
@@ -17,7 +19,10 @@ from ctxbudget.jsonio import MAX_BYTES, loads, plain
 def read_reply(format: Format, response: Any) -> Reply:
     value = decoded(response)
     if isinstance(value, dict):
-        return format.reply(value)
+        reply = format.reply(value)
+        # google-genai continues a long reply in further requests, and adds up their prompts.
+        first = getattr(response, "initial_prompt_token_count", None)
+        return replace(reply, context=first) if isinstance(first, int) else reply
     if not isinstance(value, list):
         wrong("a response", "a JSON body, an SDK object, stream events or event-stream text", value)
     return format.streamed_reply(value)

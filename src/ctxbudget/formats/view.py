@@ -40,7 +40,8 @@ class Part(Struct, frozen=True):
     | compaction         | the provider's own summary, if shown | opaque                                            |
     | other              | the block's JSON                     | name (its type)                                   |
 
-    A signature that rides on a call or a text is a reasoning part of its own, just before that part.
+    A signature that rides on a call or a text is a reasoning part of its own, just before that part. What a tool on the
+    server returns has its call's id where one is given, and its media and encrypted content are nested in it.
     """
 
     kind: Kind
@@ -75,6 +76,8 @@ class Item(Struct, frozen=True):
     linked: bool = False  # the provider may tie this item to a reasoning item further back
     resets: bool = False  # it holds a server-side compaction, and the provider ignores every earlier item
     cache: Any = None  # the cache marker that it carries; not part of its identity
+    opens: tuple[str, ...] = ()  # the ids of work that is still under way; a later part with such an id ends it
+    standing: bool = False  # it changes the tools for the rest of the conversation
 
     @property
     def text(self) -> str:

@@ -16,7 +16,8 @@ SAMPLE_BYTES = 16_384
 _END = re.compile(rb"\r?\n\r?\n")
 _ERROR = re.compile(rb'"error"\s*:\s*[{"]|"(?:type|object)"\s*:\s*"error"|\Aevent: ?error')
 _RECORDED = re.compile(
-    rb'"(?:usage(?:Metadata)?"\s*:\s*\{|(?:signature|thought_signature|encrypted_content)"|error"(?!:null))'
+    rb'"(?:usage(?:Metadata)?"\s*:\s*\{|(?:signature|thought_signature|encrypted_content)"|error"(?!:null)'
+    rb'|(?:server_tool_use|mcp_tool_use|tool_use_id)")'  # usage is not the request's size once the server runs a tool
 )
 _PREAMBLE = re.compile(rb'"type"\s*:\s*"(?:response\.(?:created|queued|in_progress)|ping|keepalive)"')
 _NO_CHOICES = re.compile(rb'"choices"\s*:\s*\[\s*\]')

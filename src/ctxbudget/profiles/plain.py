@@ -74,8 +74,9 @@ class Plain:
             return self.count(part.text)
         if kind == "call":
             return self.call(part)
+        nested = sum([self._part(inner, style, unpriced) for inner in part.nested])
         if kind == "result":
-            return self.result(part) + sum([self._part(inner, style, unpriced) for inner in part.nested])
+            return self.result(part) + nested
         if kind == "reasoning":
             return self.thought(part)
         if part.media:
@@ -83,7 +84,7 @@ class Plain:
             if not known:
                 unpriced.append(kind)
             return tokens
-        return self.count(part.text) if part.text else self.sealed(part)
+        return (self.count(part.text) if part.text else self.sealed(part)) + nested
 
     def _attachment(self, kind: str, attached: Media, detail: str) -> tuple[int, bool]:
         """Its tokens, and whether they come from its content rather than from an allowance."""
