@@ -17,6 +17,8 @@ Json = dict[str, Any]
 MAX_BYTES = 128 * 1024 * 1024
 MAX_MESSAGES = 100_000
 MAX_DEPTH = 200
+TOO_LARGE = f"larger than the limit of {MAX_BYTES >> 20} MiB"
+NOT_UTF8 = "not UTF-8 text; save it as UTF-8"
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 CURLY_QUOTES = ("“", "”", "‘", "’", "„")
@@ -38,7 +40,7 @@ _encode = msgspec.json.Encoder().encode
 def loads(data: bytes | str) -> Any:
     """Parse one JSON document, or raise InputError."""
     if len(data) > MAX_BYTES:
-        raise LimitError(f"larger than the limit of {MAX_BYTES >> 20} MiB")
+        raise LimitError(TOO_LARGE)
     try:
         try:
             return _decode(data)
@@ -47,9 +49,11 @@ def loads(data: bytes | str) -> Any:
     except RecursionError:
         raise LimitError(TOO_DEEP) from None
     except json.JSONDecodeError as error:
+        if error.msg == "Extra data" and isinstance(data, bytes) and b"\0" in data:
+            raise InputError(f"JSON Lines in UTF-16 are {NOT_UTF8}") from None
         raise InputError(f"not valid JSON: {_cause(error)}: line {error.lineno} column {error.colno}") from None
     except UnicodeError:
-        raise InputError("not valid JSON: not UTF-8 text; save it as UTF-8") from None
+        raise InputError(f"not valid JSON: {NOT_UTF8}") from None
     except ValueError as error:
         raise InputError(f"not valid JSON: {error}") from None
 

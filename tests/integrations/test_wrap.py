@@ -428,3 +428,8 @@ def test_an_abandoned_stream_is_billed_even_if_it_is_collected_inside_the_store(
             thread.join(10)
     assert not store._lock.locked()
     assert ctxbudget.conversation_of(client).usage.requests == 1
+
+
+def test_a_client_whose_calls_cannot_be_fitted_is_refused():
+    with pytest.raises(ctxbudget.ConfigError, match="InvokeModel"):
+        ctxbudget.wrap(anthropic.AnthropicBedrock(api_key="k", aws_region="us-east-1"))

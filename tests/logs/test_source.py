@@ -43,6 +43,11 @@ def test_a_document_may_be_utf_16_and_json_lines_may_not(tmp_path, encoding, ind
         parsed(tmp_path, LINES.encode(encoding))
 
 
+def test_json_lines_as_powershell_saves_them_are_refused_with_the_cause(tmp_path):
+    with pytest.raises(InputError, match=r"UTF-16.*save it as UTF-8"):
+        parsed(tmp_path, LINES.replace("\n", "\r\n").encode("utf-16"))
+
+
 def test_a_broken_document_is_refused_with_the_line_that_an_editor_shows(tmp_path):
     with pytest.raises(InputError, match=r"log: not valid JSON.*line 5 "):
         parsed(tmp_path, b'\n{\n\n"a": 1,\n"b" 2\n}')

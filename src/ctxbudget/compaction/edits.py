@@ -11,7 +11,7 @@ from ctxbudget.compaction.listing import CHARS_PER_TOKEN, best
 from ctxbudget.compaction.notes import SCAN, Notes, visible_names
 from ctxbudget.compaction.plan import Cut, Layout, Notice
 from ctxbudget.compaction.sizing import fair_share
-from ctxbudget.compaction.units import lacks_pending_thinking, unit_starts
+from ctxbudget.compaction.units import is_continued, lacks_pending_thinking, unit_starts
 from ctxbudget.compaction.values import Detail, details
 from ctxbudget.formats.view import Header
 
@@ -145,9 +145,12 @@ class Draft:
         layout = self.layout
         items, before = layout.tally.items, len(layout.messages)
         position = len(items)
-        if items and items[-1].role == "assistant":
+        if is_continued(items):
             position = unit_starts(items)[-1]
             before = layout.index(position)
+        folded = max((fold.end for fold in layout.plan.folds), default=0)
+        while before > folded and layout.source.items[before - 1].role == "system":
+            before -= 1  # Anthropic refuses a user message after a system message
         self.layout = layout.revised(notices=(*layout.plan.notices, Notice(before, text)))
         self.unbind(position)
 

@@ -99,17 +99,22 @@ class Layout:
         notices: dict[int, list[str]] = {}
         for notice in self.plan.notices:
             notices.setdefault(notice.before, []).append(notice.text)
-        index = 0
+        index, items = 0, self.source.items
+        standing: list[int] = []  # changes of tools from a folded range; they wait until no user message follows
         while index <= self.covered:
             while fold := folds.pop(index, None):
                 yield index, fold.text, self._moved_marker(fold)
                 if fold.kept is not None:
                     yield fold.kept, None, None
+                standing += [at for at in range(fold.start, fold.end) if items[at].standing]
                 index = fold.end
             if due := notices.get(index):
                 # A caller that adopted the fitted history has them there already.
-                adopted = [item.text for item in self.source.items[index : index + len(due)]]
+                adopted = [item.text for item in items[index : index + len(due)]]
                 yield from ((index, text, None) for text in due if text not in adopted)
+            if standing and (index == self.covered or items[index].role in ("assistant", "system")):
+                yield from ((at, None, None) for at in standing)
+                standing.clear()
             if index < self.covered:
                 yield index, None, None
             index += 1

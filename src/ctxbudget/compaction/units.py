@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ctxbudget.compaction.markup import is_request
-from ctxbudget.formats.view import Item
+from ctxbudget.formats.view import Item, Role
 
 # Calls that may belong to an earlier reasoning item stay with it, up to more than one response plausibly makes.
 MAX_LINKED = 32
@@ -14,15 +14,19 @@ def unit_starts(items: Sequence[Item]) -> list[int]:
     starts: list[int] = []
     called_at: dict[str, int] = {}
     reasoned_at = -1
+    under_way: dict[str, Role] = {}
     for position, item in enumerate(items):
+        if under_way and is_request(item):  # the server's work ends with its turn, and the client's goes on
+            under_way = {id: role for id, role in under_way.items() if role == "tool"}
         if item.role == "assistant":
             tied = item.linked and starts and starts[-1] <= reasoned_at and position - reasoned_at < MAX_LINKED
             opens = not tied and (position == 0 or items[position - 1].role != "assistant")
         else:
             opens = position == 0 or is_request(item)
-        if opens:
+        if opens and not under_way:
             starts.append(position)
         for part in item.parts:
+            under_way.pop(part.id, None)
             if part.kind == "call":
                 called_at[part.id or part.name] = position
             elif part.kind == "reasoning":
@@ -30,7 +34,14 @@ def unit_starts(items: Sequence[Item]) -> list[int]:
             elif part.kind == "result" and (call := called_at.pop(part.id or part.name, None)) is not None:
                 while starts[-1] > call:
                     starts.pop()
+        under_way.update(dict.fromkeys(item.opens, item.role))
     return starts
+
+
+def is_continued(items: Sequence[Item]) -> bool:
+    """Whether the next reply goes on with the last one, so that no user message may come between them."""
+    last = next((item for item in reversed(items) if item.role != "tool"), None)
+    return last is not None and last.role == "assistant" and (last is items[-1] or bool(last.opens))
 
 
 def first_removable(items: Sequence[Item], starts: Sequence[int]) -> int:

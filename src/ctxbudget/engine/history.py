@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from typing import Any
 
+from msgspec.structs import replace
+
 from ctxbudget import jsonio
 from ctxbudget.compaction.edits import reference
 from ctxbudget.compaction.plan import Layout, Plan
@@ -45,10 +47,26 @@ class History:
         """Whether these messages start as this history does."""
         return messages[lead : lead + 1] == self._copies[:1]
 
-    def covers(self, messages: list[Any], lead: int) -> bool:
-        """Whether these messages start with all that the plan in force was made for."""
-        length = self.layout.plan.length
-        return messages[lead : lead + length] == self._copies[:length]
+    def replayed(self, messages: list[Any], lead: int) -> list[Any] | None:
+        """These messages under the plan in force, if they start with all that it was made for, cache markers aside."""
+        plan = self.layout.plan
+        given = messages[lead : lead + plan.length]
+        if given == self._copies[: plan.length]:
+            return self.arrange(messages, lead)
+        if len(given) < plan.length:
+            return None
+        source, plain = self.tally.empty(), []
+        for message, known, price in zip(given, self.tally.items, self.tally.prices, strict=False):
+            try:
+                plain.append(snapshot(message)[1])
+                item = self.format.item(plain[-1])
+            except InputError:
+                return None
+            if replace(item, cache=known.cache) != known:
+                return None
+            source.append(item, price)
+        layout = Layout(self.format, plain, source, plan)  # afresh, or the edited messages would keep old markers
+        return messages[:lead] + layout.arrange(messages[lead:], layout.made)
 
     def follow(self, request: Json, messages: list[Any], lead: int, route_for: Callable[[str], Route]) -> None:
         jsonio.check_messages(len(messages))
@@ -160,5 +178,5 @@ def _check_size(items: "list[Item] | tuple[Item, ...]") -> bool:
             size += len(part.text)
             unknown |= part.kind == "other"
     if size > jsonio.MAX_BYTES:
-        raise LimitError(f"the request is larger than the limit of {jsonio.MAX_BYTES >> 20} MiB")
+        raise LimitError(f"the request is {jsonio.TOO_LARGE}")
     return unknown

@@ -81,9 +81,9 @@ class Reader:
         for history in self._histories:
             format = history.format
             if history.layout.plan.edits and isinstance(messages := request.get(format.history_key), list):
-                lead = format.lead(messages)
-                if history.covers(messages, lead):
-                    return {**request, format.history_key: history.arrange(messages, lead)}
+                arranged = history.replayed(messages, format.lead(messages))
+                if arranged is not None:
+                    return {**request, format.history_key: arranged}
         return request
 
     def route(self, format: Format, via: Via, model: str) -> Route:

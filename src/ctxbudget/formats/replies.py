@@ -13,7 +13,7 @@ from ctxbudget.errors import InputError
 from ctxbudget.formats.base import Format
 from ctxbudget.formats.fields import wrong
 from ctxbudget.formats.view import Reply
-from ctxbudget.jsonio import MAX_BYTES, loads, plain
+from ctxbudget.jsonio import MAX_BYTES, TOO_LARGE, loads, plain
 
 
 def read_reply(format: Format, response: Any) -> Reply:
@@ -45,7 +45,7 @@ def decoded(response: Any) -> Any:
 
 def _parsed(text: str) -> Any:
     if len(text) > MAX_BYTES:
-        raise InputError(f"a response is larger than the limit of {MAX_BYTES >> 20} MiB")
+        raise InputError(f"a response is {TOO_LARGE}")
     if any(field.startswith(text[: len(field)]) for field in ("data:", "event:", "id:", "retry:", ":")):
         return _events(text)
     try:

@@ -29,6 +29,8 @@ def wrap(client: C, **options: Any) -> C:
     inner = sdk._client if is_sdk else client
     if (fitting := client_class(inner)) is None:
         raise ConfigError(f"wrap takes an openai, anthropic or httpx2 client, not {type(client).__name__}")
+    if type(client).__name__.endswith("AnthropicBedrock"):
+        raise ConfigError("Bedrock's InvokeModel cannot be fitted by wrap: use Conversation, or AnthropicBedrockMantle")
     owner = Owner(options.pop("tenant", None), options.pop("id", None))
     http = fitting(inner, Gateway(**options), owner)
     if not is_sdk:

@@ -20,11 +20,10 @@ from typing import IO, Any
 import zstandard
 
 from ctxbudget.errors import InputError, LimitError
-from ctxbudget.jsonio import MAX_BYTES, MAX_DEPTH, TOO_DEEP, check_unparsed, loads
+from ctxbudget.jsonio import MAX_BYTES, MAX_DEPTH, NOT_UTF8, TOO_DEEP, TOO_LARGE, check_unparsed, loads
 
 STDIN = "-"
 HISTORY_KEYS = ("messages", "input", "contents")
-TOO_LARGE = f"larger than the limit of {MAX_BYTES >> 20} MiB"
 
 _MOST_DAMAGE = 100_000
 _BUFFER = 1 << 16
@@ -68,7 +67,7 @@ def naming(path: str) -> Iterator[None]:
     try:
         yield
     except UnicodeDecodeError:
-        raise InputError(f"{label(path)}: not UTF-8 text; save it as UTF-8") from None
+        raise InputError(f"{label(path)}: {NOT_UTF8}") from None
     except (InputError, UnicodeError, OverflowError) as error:
         raise InputError(f"{label(path)}: {error}") from None
     except OSError as error:

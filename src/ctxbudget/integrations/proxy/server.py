@@ -181,7 +181,7 @@ async def _content(request: web.Request) -> bytes:
             return b"".join(pieces)
         pieces.append(piece)
         size += len(piece)
-    raise LimitError(f"the request is larger than the limit of {jsonio.MAX_BYTES >> 20} MiB")
+    raise LimitError(f"the request is {jsonio.TOO_LARGE}")
 
 
 async def _stream(
