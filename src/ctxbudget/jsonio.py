@@ -50,7 +50,7 @@ def loads(data: bytes | str) -> Any:
         raise LimitError(TOO_DEEP) from None
     except json.JSONDecodeError as error:
         if error.msg == "Extra data" and isinstance(data, bytes) and b"\0" in data:
-            raise InputError(f"JSON Lines in UTF-16 are {NOT_UTF8}") from None
+            raise InputError(f"JSON Lines in UTF-16: {NOT_UTF8}") from None
         raise InputError(f"not valid JSON: {_cause(error)}: line {error.lineno} column {error.colno}") from None
     except UnicodeError:
         raise InputError(f"not valid JSON: {NOT_UTF8}") from None

@@ -193,7 +193,7 @@ def test_forget_deletes_by_name_or_by_date(run, tmp_path):
         (b'{"name": "app"}', "not a"),
         (b'{"messages": [{"role": "user", "content": 5}]}', "'content'"),
         (b"\x1f\x8b\x08 broken", "compressed"),
-        (b"[" * 5000, "nested more than 200"),
+        (b"[" * 5000 + b"]" * 5000, "nested more than 200"),
     ],
 )
 def test_bad_input_is_one_line_that_names_the_file_and_the_cause(run, tmp_path, command, content, cause):

@@ -39,13 +39,8 @@ def test_a_document_may_span_lines(tmp_path, text):
 def test_a_document_may_be_utf_16_and_json_lines_may_not(tmp_path, encoding, indent):
     document = json.dumps(RECORDS, indent=indent, ensure_ascii=False) + "\r\n"
     assert parsed(tmp_path, document.encode(encoding)) == ([RECORDS], "")
-    with pytest.raises(InputError, match="not valid JSON"):
-        parsed(tmp_path, LINES.encode(encoding))
-
-
-def test_json_lines_as_powershell_saves_them_are_refused_with_the_cause(tmp_path):
     with pytest.raises(InputError, match=r"UTF-16.*save it as UTF-8"):
-        parsed(tmp_path, LINES.replace("\n", "\r\n").encode("utf-16"))
+        parsed(tmp_path, LINES.encode(encoding))
 
 
 def test_a_broken_document_is_refused_with_the_line_that_an_editor_shows(tmp_path):
