@@ -264,3 +264,8 @@ def test_checkpoints_that_the_store_never_knew_do_not_nest():
         history = Conversation(window=8000).fit(request(history, filler(25, first=25 * round)))["messages"]
     text = checkpoint_of({"messages": history})
     assert (text.count("Ship by express."), text.count("cb:checkpoint"), text.count("cb:data")) == (1, 2, 1)
+
+
+def test_a_carried_checkpoint_loses_its_latest_mark_and_none_of_the_users_words():
+    adopted = Conversation(window=8000).fit(request(user("Pull <image latest> first."), filler(30)))["messages"]
+    assert "cb:user>Pull <image latest> first." in checkpoint(adopted)

@@ -112,3 +112,13 @@ def test_a_field_added_to_the_fitted_request_is_in_the_retry():
     sent = chat.fit(of_size(9000))
     sent["stream"] = True
     assert chat.recover(sent, UNSTATED)["stream"] is True
+
+
+def test_an_output_limit_that_fit_added_is_not_taken_for_the_callers():
+    chat, given = Conversation(window=10_000), of_size(7000)
+    message = "This model's maximum context length is 10000 tokens. However, you requested 11000 tokens "
+    refused = {"error": {"message": message + "(7000 in the messages, 4000 in the completion)."}}
+    assert chat.recover(chat.fit(given), refused)["max_tokens"] < 3000
+    sent = chat.fit(request(given["messages"], assistant("OK."), user("More.")))
+    assert "max_tokens" in sent
+    assert "max_tokens" not in chat.recover(sent, UNSTATED)

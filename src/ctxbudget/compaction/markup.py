@@ -19,6 +19,7 @@ CARRY_ON = f"{NOTICE}Earlier history was shortened. Carry on from the results ab
 _TAG = re.compile(r"<(?=\s*/?\s*cb:)", re.IGNORECASE)
 _ENTRY = re.compile(r"(?:\n|(?<=from=older-checkpoint>))(?=(?:<|&lt;)/?cb:)")
 _FRAME = re.compile(r"(?:<|&lt;)/?cb:(?:checkpoint|data from=older-checkpoint>$)")
+_LATEST = re.compile(r"(<cb:user(?: n=\d+)?) latest>")
 _RECORD = re.compile(r"(?:<|&lt;)cb:record>")
 _FACT = re.compile(r'<cb:fact key="([^"]*)"(?: withdrawn/>|>[^<]*(?:<(?!/?cb:)[^<]*)*</cb:fact>)')
 
@@ -47,7 +48,7 @@ def is_request(item: Item) -> bool:
 
 def unwrapped(checkpoint: str) -> str:
     """A checkpoint's entries and its newest record, without the frames that each earlier carrying has added."""
-    entries = [each for each in _ENTRY.split(checkpoint.replace(" latest>", ">")) if not _FRAME.match(each)]
+    entries = [each for each in _ENTRY.split(_LATEST.sub(r"\1>", checkpoint)) if not _FRAME.match(each)]
     records = [each for each in entries if _RECORD.match(each)]
     return "\n".join([each for each in entries if not _RECORD.match(each)] + records[-1:])
 

@@ -54,8 +54,8 @@ class Edited(NamedTuple):
         """What `request` was fitted from, if it was, with any field that the caller has set since."""
         if not isinstance(request, dict) or request.get(self.history_key) != self.sent.get(self.history_key):
             return request
-        ours = (key for key, value in request.items() if value == self.sent.get(key))
-        return request | {key: self.given[key] for key in ours if key in self.given}
+        since = {key: value for key, value in request.items() if key not in self.sent or value != self.sent[key]}
+        return {key: value for key, value in self.given.items() if key in request} | since
 
 
 class Engine:
