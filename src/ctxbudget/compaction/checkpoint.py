@@ -41,7 +41,8 @@ class Setting:
         """The user's words that are being worked on and stand nowhere but in the checkpoint."""
         if self.request == "later":
             return []
-        return [each for each in notes.in_hand() if each.aside or self.request == "inside"]
+        request = notes.request() if self.request == "inside" else None
+        return [each for each in (request, notes.aside()) if each]
 
 
 def write_checkpoint(notes: Notes, setting: Setting, room: int, count: Counter, record_room: int) -> str:

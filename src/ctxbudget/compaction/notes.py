@@ -51,10 +51,10 @@ class Notes(Struct):
         """The message that opened the last turn."""
         return next((each for each in reversed(self.words) if each.role == "user" and not each.aside), None)
 
-    def in_hand(self) -> list[Words]:
-        """That message, and the last thing that the user has added since."""
+    def aside(self) -> Words | None:
+        """The last thing that the user has added since."""
         last = next((each for each in reversed(self.words) if each.role == "user"), None)
-        return [each for each in (self.request(), last if last and last.aside else None) if each]
+        return last if last and last.aside else None
 
 
 def take_notes(items: Sequence[Item], stored: Callable[[str], Notes | None], facts: Facts) -> Notes:

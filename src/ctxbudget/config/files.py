@@ -23,7 +23,7 @@ def read(path: Path) -> Any:
     except OSError as error:
         raise ConfigError(error.strerror) from None
     except UnicodeError:
-        raise ConfigError("not UTF-8 text; save it as UTF-8") from None
+        raise ConfigError(jsonio.NOT_UTF8) from None
     if len(text) > MAX_BYTES:
         raise ConfigError(f"larger than the limit of {MAX_BYTES >> 20} MiB for a configuration")
     try:

@@ -20,10 +20,11 @@ from typing import IO, Any
 import zstandard
 
 from ctxbudget.errors import InputError, LimitError
+from ctxbudget.formats import FORMATS
 from ctxbudget.jsonio import MAX_BYTES, MAX_DEPTH, NOT_UTF8, TOO_DEEP, TOO_LARGE, check_unparsed, loads
 
 STDIN = "-"
-HISTORY_KEYS = ("messages", "input", "contents")
+HISTORY_KEYS = tuple(dict.fromkeys(format.history_key for format in FORMATS.values()))
 
 _MOST_DAMAGE = 100_000
 _BUFFER = 1 << 16

@@ -56,7 +56,7 @@ class SqlStore:
         return self._write(scope_id(scope), entries, expect)
 
     def log(self, scope: Scope, row: LedgerRow) -> None:
-        record = jsonio.dumps(msgspec.to_builtins((scope, row)))
+        record = jsonio.dumps((scope, row))
         self._log(scope_id(scope), row.time, record)
 
     def ledger(self, scope: Scope | None = None) -> Iterator[tuple[Scope, LedgerRow]]:

@@ -90,7 +90,7 @@ def edited(path: Path, content: bytes, edit: Callable[[str], str]) -> bytes:
         missing = "" if text.endswith("\n") else "\n"
         text = edit(text.removeprefix(mark).replace(newline, "\n") + missing)
     except UnicodeError:
-        raise ConfigError(f"{path}: not UTF-8 text; save it as UTF-8") from None
+        raise ConfigError(f"{path}: {jsonio.NOT_UTF8}") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
     return (mark + text.removesuffix(missing).replace("\n", newline)).encode()
