@@ -209,15 +209,16 @@ def test_a_compaction_that_was_asked_for_holds_for_any_model(model):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_a_summary_goes_under_another_system_prompt_only_in_what_is_provably_the_same_conversation(format):
+@pytest.mark.parametrize("private", ["online shop", "team's notes", "target"], ids=["prompt", "tool", "parameter"])
+def test_a_summary_goes_under_another_prompt_or_other_tools_only_in_what_is_provably_one_conversation(format, private):
     wire = get_format(format)
     spoken = Agent(format).run(Provider(format, calls=0).respond, turns=3).request()
     spoken[wire.history_key] += [wire.user_message(words(2500, word)) for word in ("plum", "pear", "fig", "lime")]
 
     def summaries_of(name):
         provider, store = Provider(format), MemoryStore()
-        for ward in ("online shop", "hospital"):
-            given = json.loads(json.dumps(spoken).replace("online shop", ward))
+        for ward in (private, "hospital"):
+            given = json.loads(json.dumps(spoken).replace(private, ward))
             chat = Conversation(window=10_000, format=format, summarizer=provider.respond, store=store, id=name)
             assert "## Summary" in text_of(chat.fit(given))
         return len(provider.log)

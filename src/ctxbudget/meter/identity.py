@@ -46,9 +46,14 @@ def random_runs(id: str) -> list[str]:
 
 
 def prompt_digest(header: Header) -> str:
-    """Of the system prompt and the settings, which can name a stored prompt, fill its variables or hold documents."""
-    settings = jsonio.dumps(header.settings) if header.settings else b""
-    return blake2b(b"".join(map(spelling, header.system)) + settings, digest_size=8).hexdigest()
+    """Of all that a summariser reads beside the history, any of which can be private to one customer.
+
+    That is the system prompt, the tools in any order, and the settings, which can name a stored prompt, fill its
+    variables or hold documents.
+    """
+    tools = sorted(jsonio.dumps(tool.raw) for tool in header.tools)
+    spelled = b"".join((*map(spelling, header.system), *tools, jsonio.dumps(header.settings)))
+    return blake2b(spelled, digest_size=8).hexdigest()
 
 
 def extended(digest: bytes, item: Item) -> bytes:
