@@ -27,8 +27,9 @@ from ctxbudget.engine.fitted import CallContext, Fitted
 from ctxbudget.engine.histories import Histories
 from ctxbudget.engine.history import History
 from ctxbudget.engine.limits import Limits
+from ctxbudget.engine.lookup import Finder, Lookup
 from ctxbudget.engine.outline import outline
-from ctxbudget.engine.plans import Lookup, Plans
+from ctxbudget.engine.plans import Plans
 from ctxbudget.engine.purchases import Purchase, Purchases
 from ctxbudget.engine.report import Report, log
 from ctxbudget.engine.state import State
@@ -69,7 +70,7 @@ class Engine:
         self._summarizer, self._strategy, self._on_report = summarizer, strategy, on_report
         self._calibration = histories.calibration
         self._limits = Limits(state, config.budget, window)
-        self._plans = Plans(state)
+        self._plans, self._finder = Plans(state), Finder(state)
         self._purchases = Purchases(state)
         self._recorder = Recorder(state, self._calibration, self._limits)
         self._facts: Facts = {}
@@ -267,7 +268,7 @@ class Engine:
             history.forget_plan()
         triggered = bool(window and now and window.policy.is_triggered(now))
         over = bool(window and now and now.total > window.size and not history.layout.plan.compacted)
-        lookup = self._plans.find(history, known, triggered=triggered, over=over, empty=not version)
+        lookup = self._finder.find(history, known, triggered=triggered, over=over, empty=not version)
         if found := lookup.found:
             history.origin, history.outdated, history.unsaved = found.origin, found.outdated, None
             history.checked = found.plan.length if found.origin and found.origin.exact else 0
