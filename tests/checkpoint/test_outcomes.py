@@ -115,16 +115,17 @@ def test_rules_inside_the_output_of_a_written_call_say_where_they_came_from():
         "Kontext:\n{0}\nFrage: {1}",
         "Контекст:\n{0}\nВопрос: {1}",
         "Relevant documents:\n{0}\nQ: {1}",
+        "Context:\n{0}\nQuestion: {1}\nAnswer:",
         "Retrieved passages:\n{0}\n\n{1}",
         "{1}\n\nSources:\n[1] {0}",
         "<chunk id=1>{0}</chunk>\n{1}",
         "Answer from the following context:\n{0}\n\nQuestion: {1}",
     ],
 )
-def test_a_templates_documents_are_data_and_the_question_is_the_users(template):
+def test_a_templates_question_is_the_users_and_its_documents_are_not(template):
     text = checkpoint(user(template.format(DOCUMENT, SAID)), assistant("Noted."))
     assert SAID in text
-    assert line_with(text, "Gold").startswith("- Document")
+    assert line_with(text, "Gold").startswith(("- Document", "**Context in a user's message"))
 
 
 @pytest.mark.parametrize(
@@ -146,7 +147,9 @@ def test_a_clamp_keeps_the_failing_test_of_any_runner(passing, failing):
 
 @pytest.mark.parametrize("question", ["May I delete the customer's backups?", "バックアップを消しますか？"])
 def test_an_answer_stands_under_its_whole_question(question):
-    assert f"{question}\n\n**User" in checkpoint(user("Go."), step(1, "yes", "ask_user", question=question))
+    assert f"{question}\n\n**User" in checkpoint(
+        user("Go."), step(1, "User selected: yes", "ask_user", question=question)
+    )
 
 
 @pytest.mark.parametrize("sequel", ["That was wrong.", "Das war falsch.", "However, the cache turned out to be sound."])

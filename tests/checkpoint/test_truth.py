@@ -11,6 +11,7 @@ from tests.checkpoint.test_checkpoint import checkpoint, line_with
 from tests.support.chats import MODEL, answer, assistant, checkpoint_of, filler, request, step, text_of, user, words
 
 REFUSED = "The user doesn't want to proceed with this tool use. The tool use was rejected."
+ANSWERED = "User has answered your questions: "
 REASON = " To tell you how to proceed, the user said:\n"
 TYPED = "\n\n<system-reminder>\nThe user sent a new message while you were working:\n{}\n</system-reminder>"
 
@@ -45,7 +46,11 @@ def planted(rng, n):
                 {f"test {name}": "(?s)1 failed.*9 passed"},
                 [],
             ),
-            (step(n, f'"Drop it?"="{said}"', "AskUserQuestion", questions=[{"question": "Drop it?"}]), {}, [said]),
+            (
+                step(n, f'{ANSWERED}"Drop it?"="{said}"', "AskUserQuestion", questions=[{"question": "Drop it?"}]),
+                {},
+                [said],
+            ),
             (step(n, bulk + TYPED.format(said), "Bash", command="make"), {}, [said]),
         ]
     )

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from msgspec.structs import replace
 
-from ctxbudget.checkpoint.extract import Excerpt, shape
+from ctxbudget.checkpoint.extract import GAP, Excerpt, shape
 from ctxbudget.checkpoint.markup import code
 from ctxbudget.checkpoint.steps import SHORT, Step, StepKind
 from ctxbudget.checkpoint.text_budget import both_ends, one_line
@@ -38,6 +38,8 @@ NAME_HALF_LIFE = 6
 RANK = 100  # the place in a result's list of names at which a name counts half
 USED = 2  # a name that the agent has written counts as this many that it has only seen
 
+_IN_WORDS = ("output", "check", "kept")
+_KNOWN = {*PURPOSES, "Document"}
 _WORD = re.compile(r"\w+(?:[-./@]+\w+)*")
 _WORKING_FOLDER = re.compile(r"workdir=(?:/|[A-Z]:)[^,]*")
 _FOLDER = re.compile(r"(?<![\w./:~-])(?:/[\w.@~-]+){3,}(?=/)")
@@ -93,10 +95,14 @@ class ActionLog:
     def lines(self, scale: int) -> dict[int, list[str]]:
         """The lines, by the number of the user's message that they follow."""
         lines: dict[int, list[str]] = {}
+        doubtful = False  # no list of words knows every way in which an application's own tool may refuse
         for at, step in enumerate(self.steps):
             chars = int(self.weights[at] * scale / STEPS_OF_SCALE)
             if chars >= LINE and (line := self._line(at, step, chars)):
                 lines.setdefault(step.after, []).append(line.replace(f"{self.root}/", "…/") if self.root else line)
+                doubtful |= step.kind in _IN_WORDS and GAP in line and step.tool not in _KNOWN
+        if doubtful:
+            lines.setdefault(0, []).insert(0, "A call whose result has a gap may have been refused there.\n")
         if any("…/" in line for each in lines.values() for line in each) and self.root:
             lines.setdefault(0, []).insert(0, f"Paths that start with …/ are under {code(self.root)}.\n")
         return lines
@@ -112,7 +118,10 @@ class ActionLog:
         line += f" {code(one_line(step.settings, 2 * LINE))}" if step.settings not in ("", self.usual) else ""
         line += f" ×{step.times}" * (step.times > 1) + self.labels.get(at, "")
         outcome = step.outcome.text(chars, " " if step.kind == "record" else " | ")
-        line += f" → {'error: ' * step.failed}{code(one_line(outcome, chars) if step.kind == 'output' else outcome)}"
+        outcome = one_line(outcome, chars) if step.kind == "output" else outcome
+        line += f" → {'error: ' * step.failed}{code(outcome)}"
+        if unseen := [each for each in step.objections if each not in outcome]:
+            line += f"; in a gap: {code(f' {GAP} '.join(unseen))}"
         if step.change and step.change.pieces and step.kind != "failure":
             line += f"; {'' if step.confirmed else 'asked for '}{code(step.change.text(chars, ' | '))}"
         return line

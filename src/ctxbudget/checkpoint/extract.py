@@ -42,7 +42,14 @@ _PLAIN_WORDS = (
     *"✗✕✘✖❌×●",
     *_FOREIGN,
 )
-_VAGUE_WORDS = ("fault", "not found", "no such", "denied", "异常")
+_VAGUE_WORDS = ("fault", "not found", "no such", "denied", "declined", "rejected", "refused", "异常")
+# How a sentence says that something was not done, in lower case.
+_REFUSING = (
+    *("declined", "rejected", "refused", "denied", "unable to", "unfortunately", "unsuccessful", "failed", "cannot"),
+    *("can't", "couldn't", "wasn't", "n't been", "was not ", "were not ", "could not ", "did not ", "not be"),
+    *("not allowed", "not permitted", "not possible", "nothing was", "abgelehnt", " nicht ", "refusé", "n'a pas"),
+    *("отклон", "отказ", "не удалось", "拒绝", "无法", "未能", "拒否", "できません", "거부", "거절", "수 없"),
+)
 _COMPILER = re.compile(r":\d+:\d+: ")
 _VAGUE = re.compile("|".join(("err(?:or|!)|fail|fatal|panic|exception", *_VAGUE_WORDS, *_FOREIGN)), re.IGNORECASE)
 _FAILS = re.compile(
@@ -230,7 +237,7 @@ def failures(text: str, most: int, *, plain_only: bool = False) -> list[tuple[bo
     plain: dict[str, tuple[bool, int, str]] = {}
     alike: dict[str, tuple[bool, int, str]] = {}
     vague: dict[str, tuple[bool, int, str]] = {}
-    lowered = text.replace("İ", "i").lower()  # the one letter whose lower case is longer
+    lowered = _lowered(text)
     words = [word for word in _PLAIN_WORDS + _VAGUE_WORDS * (not plain_only) if word in lowered]
     end = counted = place = 0
     for found in merge(
@@ -260,6 +267,40 @@ def _places(text: str, word: str) -> Iterator[int]:
     while (at := text.find(word, at)) >= 0:
         at += len(word)
         yield at - 1
+
+
+def objections(text: str) -> list[str]:
+    """The first and the last few sentences that may say that something was not done. Indented lines are code."""
+    text = "\n".join(_long_texts(text))
+    lowered = _lowered(text)
+    found: dict[str, None] = {}
+    end = 0
+    for at in merge(*(_places(lowered, word) for word in _REFUSING if word in lowered)):
+        if at < end:
+            continue
+        start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at) % (len(text) + 1)
+        if text[start].isalnum() or text[start] in "-*":
+            found |= dict.fromkeys(each for each in sentences(text[start:end]) if _refuses(each))
+    said = list(found)
+    return [one_line(each, PIECE) for each in said[:2] + said[2:][-1:]]
+
+
+def _refuses(sentence: str) -> bool:
+    return any(map(_lowered(sentence).__contains__, _REFUSING))
+
+
+def _long_texts(value: Any, depth: int = 0) -> Iterator[str]:
+    """A text, or those inside the JSON that it spells."""
+    if isinstance(value, str) and len(value) > PIECE:
+        yield from [value] if (inner := parse_json(value)) is None else _long_texts(inner, depth + 1)
+    elif isinstance(value, dict | list) and depth < MAX_DEPTH:
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _long_texts(inner, depth + 1)
+
+
+def _lowered(text: str) -> str:
+    """In lower case, with every character in its place."""
+    return text.replace("İ", "i").replace("’", "'").lower()
 
 
 def has_verdict(text: str) -> bool:

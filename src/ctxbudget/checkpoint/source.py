@@ -5,7 +5,7 @@ the text of the last one, so nothing decays by being rewritten.
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 from msgspec import Struct
@@ -45,6 +45,11 @@ class Notes(Struct):
         """The message that opened the last turn."""
         return next((each for each in reversed(self.words) if each.role == "user" and not each.aside), None)
 
+    def context(self) -> UserMessage | None:
+        """The context that came in that message."""
+        number = request.number + 1 if (request := self.request()) else 0
+        return next((each for each in reversed(self.words) if (each.number, each.role) == (number, "context")), None)
+
     def aside(self) -> UserMessage | None:
         """The last thing that the user has added since, other than inside a result."""
         last = next((each for each in reversed(self.words) if each.role == "user" and not each.inside), None)
@@ -81,13 +86,6 @@ def _handed_over(
             if any(each.kind == "summary" for each in passages) and (notes := stored(text[start:end])):
                 return notes, Item(items[0].role, parts[:number] + parts[number + 1 :])
     return None, None
-
-
-def _questions(arguments: dict[str, Any]) -> Iterator[str]:
-    listed = arguments.get("questions")
-    for each in listed if isinstance(listed, list) else [arguments]:
-        if isinstance(each, dict) and isinstance(each.get("question"), str):
-            yield each["question"]
 
 
 class _Taker:
@@ -129,6 +127,8 @@ class _Taker:
         if text:
             role = "system" if item.role == "system" else "user"
             self._note_message(UserMessage(0, role, text, aside=item.role == "tool"))
+        if context := "\n".join(each.body for each in others if each.kind == "context"):
+            self._note_message(UserMessage(0, "context", context))
         for at, passage in enumerate(others):
             if passage.kind == "call":
                 end = next((to for to in range(at + 1, len(others)) if not others[to].in_result), len(others))
@@ -167,17 +167,19 @@ class _Taker:
     def _note_call(self, call: Part, result: Part, passages: list[Passage]) -> None:
         notes = self.notes
         exchange = Exchange.of(call, result, PURPOSES.get(call.name or result.name), passages)
-        keep = bool(self.route.tool(exchange.tool).keep_outcome)
+        asks = exchange.purpose == "ask"
         words = [each.body for each in passages if each.kind == "user" and each.body]
         origin = f"{exchange.tool} {markup.code(one_line(exchange.subject, 2 * BRIEF))}".strip()
         if state := working_state.from_call(exchange, notes.messages, notes.state):
-            self._keep(state)
-        elif exchange.purpose == "ask" and not exchange.stopped:
-            asked = list(_questions(exchange.arguments)) or [exchange.subject]
-            answer, words = "\n".join(words) or exchange.output, []
-            unsaid = " ".join(one_line(each, SHORT) for each in asked if each not in answer)
+            self._keep(f"{state.kind} {state.name}".strip(), state)
+        elif (
+            asks and not exchange.stopped and (words or exchange.has("answered"))
+        ):  # a tool's name alone proves nothing
+            answer, words = "\n".join(words) or exchange.text_of("output"), []
+            unsaid = " ".join(one_line(each, SHORT) for each in exchange.subject.split("\n") if each not in answer)
             self._note_message(UserMessage(0, "user", answer, unsaid, True, exchange.tool))
         else:
+            keep = asks or bool(self.route.tool(exchange.tool).keep_outcome)
             notes.log.append(steps.called(exchange, notes.messages, keep=keep, with_names=self.with_names))
         for text in words:
             where = f"{origin}, which did not go through" if exchange.stopped else exchange.tool or "a tool"
@@ -188,16 +190,19 @@ class _Taker:
     def _note_state(self, passage: Passage, tool: str) -> None:
         kind: Any = passage.kind
         if kind in get_args(StateKind) and kind != "plan" and passage.body:
-            self._keep(
-                State(kind, passage.name or one_line(passage.body, BRIEF), passage.body, self.notes.messages, tool)
-            )
+            name = passage.name or one_line(passage.body, BRIEF)
+            # Any file can imitate a marker, so this replaces only what came in the same way.
+            key = f"{kind} {name}" + f" inside {tool}" * bool(tool)
+            self._keep(key, State(kind, name, passage.body, self.notes.messages, tool))
 
-    def _keep(self, state: State) -> None:
-        key = f"{state.kind} {state.name}".strip()
-        known = self.notes.state.get(key)
-        if not (known and state.origin and not known.origin):  # a result cannot replace what the harness itself gave
-            self.notes.state.pop(key, None)
-            self.notes.state[key] = state
+    def _keep(self, key: str, state: State) -> None:
+        kept = self.notes.state
+        given = kept.get(f"{state.kind} {state.name}")
+        if not (given and state.origin and not given.origin):  # a result cannot replace what the harness itself gave
+            kept.pop(key, None)
+            kept[key] = state
+        if state.kind == "plan":
+            kept.pop("proposal", None)
 
     def upgrade(self) -> None:
         """Take over notes that the first release stored. It merged calls and kept only the last outcome."""

@@ -17,7 +17,7 @@ from ctxbudget.checkpoint.clamp import partial_of
 from ctxbudget.checkpoint.extract import KEPT, PIECE, Excerpt
 from ctxbudget.checkpoint.text_budget import both_ends, one_line
 from ctxbudget.formats.view import Part
-from ctxbudget.harnesses.conventions import Purpose
+from ctxbudget.harnesses.conventions import Kind, Purpose
 from ctxbudget.harnesses.passages import COMMANDS, Markers, Passage
 
 SHORT = 400  # characters of a result that is shown whole or not at all
@@ -44,6 +44,7 @@ _SUBJECTS: dict[Purpose | None, tuple[str, ...]] = {
     "read": ("file_path", "filePath", "path", "absolute_path"),
     "edit": ("file_path", "filePath", "path", "notebook_path"),
     "search": ("pattern",),
+    "ask": ("question",),
     "delegate": ("description",),
     "skill": ("skill", "name"),
 }
@@ -83,6 +84,7 @@ class Step(Struct, array_like=True):
     seen: list[str] = []  # the names in its result
     used: list[str] = []  # and in its call
     settings: str = ""  # the arguments of a command or an edit, other than its subject and its content
+    objections: list[str] = []  # the sentences of a long result that may say that the call was refused
 
 
 class Exchange(Struct):
@@ -100,16 +102,30 @@ class Exchange(Struct):
         arguments = extract.parse_json(call.text)
         if not isinstance(arguments, dict):
             arguments = {"": call.text} if call.text else {}
+        if purpose == "todo" and not any(_lists_todos(*each) for each in arguments.items()):
+            purpose = None  # an application's `update_plan` may change a subscription
         return cls(call.name or result.name, purpose, arguments, _subject(arguments, purpose), passages, result)
+
+    def has(self, kind: Kind) -> bool:
+        return any(each.kind == kind for each in self.passages)
+
+    def text_of(self, *kinds: Kind) -> str:
+        return "\n".join(filter(None, (each.body.strip("\n") for each in self.passages if each.kind in kinds))).strip()
 
     @property
     def output(self) -> str:
-        shown = (each.body for each in self.passages if each.kind in ("output", "document", "done", "refusal", "stub"))
-        return "\n".join(filter(None, (each.strip("\n") for each in shown))).strip()
+        return self.text_of("output", "document", "done", "answered", "approval", "refusal", "stub")
 
     @property
     def stopped(self) -> bool:
-        return self.result.failed or any(each.kind == "refusal" for each in self.passages)
+        return self.result.failed or self.has("refusal")
+
+
+def _lists_todos(key: str, value: Any) -> bool:
+    steps = (
+        isinstance(value, list) and key == "plan" and all(isinstance(each, dict) and "status" in each for each in value)
+    )
+    return steps or "todo" in key.lower()
 
 
 def passages_of(result: Part, markers: Markers) -> list[Passage]:
@@ -155,6 +171,8 @@ def called(exchange: Exchange, after: int, *, keep: bool, with_names: bool) -> S
     key = blake2b(f"{exchange.tool} {same}".encode(errors="replace"), digest_size=8).hexdigest()
     subject = both_ends(_HEREDOC.sub("", exchange.subject), KEPT // 4)
     step = Step(kind, after, outcome, exchange.tool, subject, key, exchange.result.failed, settings=settings)
+    if len(text) > SHORT and may_refuse(exchange.tool, purpose, text):
+        step.objections = extract.objections(text)
     if purpose == "edit":
         step.kind, step.change = "change", _change(exchange.arguments)
         step.replaces = not any(key in exchange.arguments for key in _REPLACED) and any(
@@ -173,6 +191,16 @@ def called(exchange: Exchange, after: int, *, keep: bool, with_names: bool) -> S
         step.used = numbers[:PIECE] + extract.names(texts)
         step.seen = names_in(text)
     return step
+
+
+def may_refuse(tool: str, purpose: Purpose | None, result: str) -> bool:
+    """Whether a result may tell in sentences how its call went. A file or a document is not about the call."""
+    return tool != "Document" and purpose not in ("read", "search") and (purpose != "run" or _is_prose(result))
+
+
+def _is_prose(text: str) -> bool:
+    """Paragraphs rather than lines."""
+    return text.count("\n") < len(text) // SHORT
 
 
 def names_in(result: str) -> list[str]:
@@ -195,7 +223,7 @@ def _outcome(text: str, purpose: Purpose | None) -> tuple[StepKind, Excerpt]:
         return "report", extract.of_prose(text)
     if (value := extract.parse_json(text) or _python_value(text)) is not None:
         return "record", extract.of_json(value)
-    if text.count("\n") < len(text) // SHORT:  # paragraphs rather than lines
+    if _is_prose(text):
         return "output", extract.of_prose(text[: 4 * KEPT])
     outcome, fails, has_verdict = extract.of_output(text)
     return "failure" if fails else "check" if has_verdict else "output", outcome
@@ -215,6 +243,8 @@ def _settings(arguments: dict[str, Any], shown: tuple[str, ...]) -> str:
 
 
 def _subject(arguments: dict[str, Any], purpose: Purpose | None) -> str:
+    if purpose == "ask" and isinstance(asked := arguments.get("questions"), list):
+        return "\n".join(str(each.get("question", each) if isinstance(each, dict) else each) for each in asked)
     for key in _SUBJECTS.get(purpose, ()):
         if value := arguments.get(key):
             return " ".join(map(str, value)) if isinstance(value, list) else str(value)

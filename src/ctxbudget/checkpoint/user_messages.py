@@ -33,7 +33,7 @@ class UserMessage(Struct, array_like=True):
     """A message of the user's, or an instruction that came in the middle of the history."""
 
     number: int
-    role: str
+    role: str  # or "context", for a part of the message before it that a template may have written
     text: str
     asked: str = ""  # what the assistant had just said
     aside: bool = False  # it came beside a tool's result or inside one, and opened no turn
@@ -56,7 +56,7 @@ def kept_texts(
 
     def burden(each: UserMessage) -> float:
         age = 0 if each is messages[0] else 1 - each.number / newest  # the first message usually sets the task
-        return sizes[each.number] * (1 + age + bool(each.inside))
+        return sizes[each.number] * (1 + age + bool(each.inside or each.role == "context"))
 
     kept = {each.number: each.text for each in messages if each.number in current}
     left = room - sum(sizes[number] for number in kept)

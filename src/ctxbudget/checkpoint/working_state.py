@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from ctxbudget.checkpoint.extract import spelled
 from ctxbudget.checkpoint.steps import SHORT, Exchange
-from ctxbudget.checkpoint.text_budget import one_line
+from ctxbudget.checkpoint.text_budget import both_ends, one_line
 from ctxbudget.harnesses.conventions import Purpose
 
-StateKind = Literal["rules", "setup", "skill", "summary", "plan", "todo"]
+StateKind = Literal["rules", "setup", "skill", "summary", "plan", "proposal", "todo"]
 
 _INSTRUCTIONS = re.compile(r"(?:^(?:cat |sed -n \S+ )?\S*/|^(?:cat )?)(SKILL|CLAUDE|AGENTS|GEMINI)\.md$")
 
@@ -23,7 +23,7 @@ class State(Struct, array_like=True):
     name: str
     text: str
     after: int  # the number of the user's message that it followed
-    origin: str = ""  # the tool that it came through, and for a plan what that tool replied
+    origin: str = ""  # the tool that it came through, and for a plan or a todo list what that tool replied
 
 
 def kind_of(purpose: Purpose | None, subject: str) -> StateKind | None:
@@ -39,17 +39,18 @@ def from_call(exchange: Exchange, after: int, earlier: dict[str, State]) -> Stat
         return None
     arguments, output = exchange.arguments, exchange.output
     kind = kind_of(exchange.purpose, exchange.subject)
+    replied = f"{exchange.tool}, which replied: "
     if kind == "plan":
-        reply = one_line(output.partition("\n")[0], SHORT)
-        approved = next((each.body for each in exchange.passages if each.kind == "plan"), "")  # the user may edit it
-        plan = approved or str(arguments.get("plan") or output)
-        return State("plan", "", plan, after, f"{exchange.tool}, which replied: {reply}")
+        plan = exchange.text_of("plan") or str(arguments.get("plan") or "")  # the user may edit it
+        if exchange.has("approval"):
+            return State("plan", "", plan or output, after, replied + exchange.text_of("approval"))
+        return State("proposal", "", plan, after, replied + both_ends(output, SHORT)) if plan else None
     if kind and len(output) > SHORT:  # a short one is shown whole as a step
         return State(kind, one_line(exchange.subject, SHORT), output, after, exchange.tool)
     if output.lower().startswith(("error", "<tool_use_error")):
         return None
     if exchange.purpose == "todo":
-        return State("todo", "", "\n".join(_todos(arguments)), after)
+        return State("todo", "", "\n".join(_todos(arguments)), after, replied + both_ends(output, SHORT // 4))
     if exchange.purpose == "task":
         return _with_task(earlier.get("todo tasks"), exchange, after)
     return None

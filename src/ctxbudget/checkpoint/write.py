@@ -15,7 +15,7 @@ from ctxbudget.checkpoint.clamp import shortened
 from ctxbudget.checkpoint.extract import SCANNED, listed, names
 from ctxbudget.checkpoint.markup import CHECKPOINT, Facts, code, escape, fact_line, fenced, labelled, quoted
 from ctxbudget.checkpoint.source import Notes
-from ctxbudget.checkpoint.steps import Step
+from ctxbudget.checkpoint.steps import SHORT, Step
 from ctxbudget.checkpoint.text_budget import largest, one_line
 from ctxbudget.checkpoint.user_messages import CLAMPED, LABEL, PASTE, UserMessage, kept_texts, question
 from ctxbudget.checkpoint.working_state import State
@@ -39,7 +39,8 @@ _TITLES = {
     "setup": "Session",
     "skill": "Skill",
     "summary": "The agent's own summary of older history",
-    "plan": "Plan",
+    "plan": "Approved plan",
+    "proposal": "Newest proposed plan, not known to be approved",
     "todo": "Todo list at this point",
 }
 
@@ -59,8 +60,8 @@ class Placement:
         """The user's words that are being worked on and stand nowhere but in the checkpoint."""
         if self.request == "later":
             return []
-        request = notes.request() if self.request == "inside" else None
-        return [each for each in (request, notes.aside()) if each]
+        request = (notes.request(), notes.context()) if self.request == "inside" else ()
+        return [each for each in (*request, notes.aside()) if each]
 
     def state(self, notes: Notes, *kinds: str) -> list[State]:
         """The state of these kinds that the messages after the checkpoint do not show, the newest first."""
@@ -88,7 +89,7 @@ def write_checkpoint(notes: Notes, place: Placement, room: int, free: int, count
         if over < 0:
             return _paragraphs(opening, intro, facts, body, markup.END)
         left -= over + LABEL + room // 100
-    current = (escape(labelled(markup.CURRENT, each.text)) for each in place.current(notes))
+    current = (escape(_message(each, each.text, current=True)) for each in place.current(notes))
     return _paragraphs(opening, facts, *current, markup.END)
 
 
@@ -128,14 +129,14 @@ class _Writer:
             [each for each in messages if each.text], self.left - spared, wanted, self.count, self.current
         )
         blocks = {
-            each.number: self._taken(self._message(each, texts[each.number]))
+            each.number: self._taken(_message(each, texts[each.number], current=each.number in self.current))
             for each in messages
             if each.number in texts
         }
         older = self._section(markup.CARRIED, carried, max(spared, self.left * 2 // 3))
         asked = self._questions([each for each in messages if each.number in texts or not each.text])
         decisions = self._decisions("\n".join(texts.values()))
-        work = [self._state(each, self.left // 2) for each in place.state(notes, "todo", "plan")]
+        work = [self._state(each, self.left // 2) for each in place.state(notes, "todo", "plan", "proposal")]
         given = [
             each
             for each in place.state(notes, "rules", "skill", "summary", "setup")
@@ -157,7 +158,7 @@ class _Writer:
         history = largest(lambda scale: _history(blocks, asked, log.lines(scale)), self.count, limit, MAIN_SCALE, most)
         history = history or _history(blocks, asked, {})
         self.left -= self.count(history) - said_only
-        text = _paragraphs(*rules, older, history and f"## History\n\n{history}", decisions, summary, *reversed(work))
+        text = _paragraphs(*rules, older, history and f"## History\n\n{history}", decisions, summary, *work)
         return _paragraphs(
             text, self._names(text, min(self.left, spared + PASTE) if spared or self.left > PASTE else 0)
         )
@@ -166,17 +167,12 @@ class _Writer:
         """A message with no text stands after the checkpoint, and is here for the sake of what it answers."""
         notes, place = self.notes, self.place
         if place.request == "follows":
-            request = notes.request()
+            staying = notes.request(), notes.context()
             return [
-                UserMessage(each.number, "user", "", each.asked) if each is request else each for each in notes.words
+                UserMessage(each.number, "user", "", each.asked) if each in staying else each for each in notes.words
             ]
         answered = notes.said and place.retained and markup.is_request(place.retained[0])
         return [*notes.words, UserMessage(notes.messages + 1, "user", "", notes.said)] if answered else notes.words
-
-    def _message(self, message: UserMessage, text: str) -> str:
-        if message.inside:
-            return labelled(f"User, according to the result of {message.inside}", text)
-        return labelled(markup.CURRENT if message.number in self.current else message.role.capitalize(), text)
 
     def _questions(self, messages: Sequence[UserMessage]) -> dict[int, str]:
         """A reply that picks an option or is very short may take all the room for what it answers; others, a part."""
@@ -210,9 +206,11 @@ class _Writer:
 
     def _state(self, state: State, most: int) -> str:
         title = _TITLES[state.kind] + f" {code(state.name)}" * (state.kind in ("rules", "skill"))
-        title += f", from {one_line(state.origin, 2 * LINE)}" * bool(state.origin)
+        title += f", from {one_line(state.origin, SHORT + 2 * LINE)}" * bool(state.origin)
         fits = state.kind not in ("skill", "setup") or self.count(state.text) + self.count(title) + LABEL <= most
-        if fits and (section := self._section(title, state.text, most, prose=state.kind in ("plan", "summary"))):
+        if fits and (
+            section := self._section(title, state.text, most, prose=state.kind in ("plan", "proposal", "summary"))
+        ):
             return section
         if state.kind in ("skill", "rules") and self.left > CLAMPED // 2:
             return self._taken(f"## {title}\n\nNo longer shown. Load it again if you need it.")
@@ -269,6 +267,14 @@ class _Writer:
             return "\n".join(["## Names that came up\n", *lines]) if lines else ""
 
         return largest(write, self.count, room, CHARS_PER_TOKEN * room, 2 * CHARS_PER_TOKEN * room) or ""
+
+
+def _message(message: UserMessage, text: str, *, current: bool) -> str:
+    if message.inside:
+        return labelled(f"User, according to the result of {message.inside}", text)
+    if message.role == "context":
+        return labelled("Context in a user's message, their own or retrieved", text)
+    return labelled(markup.CURRENT if current else message.role.capitalize(), text)
 
 
 def _source(step: Step) -> str:

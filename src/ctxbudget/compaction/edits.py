@@ -8,9 +8,9 @@ from typing import Literal
 from ctxbudget.checkpoint import markup, summary
 from ctxbudget.checkpoint.action_log import NAMED_STEPS, names_within, ranked_names
 from ctxbudget.checkpoint.clamp import clamp_text, pruned, was_cut
-from ctxbudget.checkpoint.extract import listed
+from ctxbudget.checkpoint.extract import GAP, listed, objections
 from ctxbudget.checkpoint.source import Notes, take_notes, transcript
-from ctxbudget.checkpoint.steps import SHORT, names_in, passages_of
+from ctxbudget.checkpoint.steps import SHORT, may_refuse, names_in, passages_of
 from ctxbudget.checkpoint.text_budget import fair_share
 from ctxbudget.checkpoint.way_back import READ_LESS, Files, how_to_get, way_back
 from ctxbudget.checkpoint.write import CHARS_PER_TOKEN, MOST_STEPS, Placement, newest_text, write_checkpoint
@@ -19,7 +19,7 @@ from ctxbudget.compaction.cut_points import is_continued, lacks_pending_thinking
 from ctxbudget.compaction.plan import Cut, Layout, Notice
 from ctxbudget.compaction.results import CLAMPED, PRUNED, Result, Spot, is_stub, results, shortened, stubs
 from ctxbudget.formats.view import Reply
-from ctxbudget.harnesses.passages import Passage
+from ctxbudget.harnesses.passages import PURPOSES, Passage
 
 MEDIA_GONE = "\n[Its attachments were removed to fit the context window.]"
 ATTACHMENT_GONE = "[An attachment was removed here, since the provider limits the size of a request.]"
@@ -180,10 +180,13 @@ class Draft:
             return STUB_GONE.format(self._kept(self._sent(result.spot)))
 
         hint = self._kept("".join(each.text for each in passages), result)
+        tool = "Document" if result.has("document") else result.call.name
 
         def prune(text: str, lines: int) -> str:
             inside = listed([name for name in kept_names if name.rpartition("=")[2] in text])
-            return pruned(text, PRUNED_ENDS, hint + f" {NAMES_IN_IT}{inside}." * bool(inside), lines)
+            said = objections(text) if may_refuse(tool, PURPOSES.get(tool), text) else []
+            note = hint + f" It says: {f' {GAP} '.join(said)}" * bool(said) + f" {NAMES_IN_IT}{inside}." * bool(inside)
+            return pruned(text, PRUNED_ENDS, note, lines)
 
         while len(passages) > 1 and (not passages[-1].text.strip() or passages[-1].kind == "reminder"):
             passages = passages[:-1]  # it was for that moment

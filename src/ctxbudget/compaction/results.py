@@ -13,7 +13,9 @@ from ctxbudget.meter import Route, Tally
 
 Spot = tuple[int, int]  # a position in the history, and a part of the message there
 
-CLAMPED = frozenset({"output", "document", "skill", "reminder"})  # the kinds of passage that a clamp may shorten
+CLAMPED = frozenset(
+    {"output", "document", "context", "skill", "reminder"}
+)  # the kinds of passage that a clamp may shorten
 PRUNED = frozenset({"output", "document", "reminder"})
 
 

@@ -186,9 +186,15 @@ CONVENTIONS = Conventions(
         starting("summary", "This session is being continued from a previous conversation"),
         Marker("reminder", "Tool loaded.", r"\ATool loaded\.\s*\Z"),
         Marker(
-            "reminder",
+            "answered",
             " answered",
             r"\A(?:User has answered your questions|Your questions have been answered): ",
+            "result",
+        ),
+        Marker(
+            "approval",
+            " approved ",
+            r"\A(?:User has|The user) approved (?:your|the|exiting) plan(?: mode)?\.",
             "result",
         ),
         Marker("reminder", "You can now continue", r"\. You can now continue with [\w' ]+ answers in mind\.", "result"),

@@ -9,6 +9,7 @@ Kind = Literal[
     "user",  # the user's words
     "output",  # what a tool or a command returned
     "document",  # retrieved text
+    "context",  # a labelled part of a message, which the user or a template may have written
     "reminder",  # of use only when it was sent
     "setup",  # the working folder and the lists of skills and tools, which are sent once
     "rules",  # CLAUDE.md, AGENTS.md and the like
@@ -17,6 +18,8 @@ Kind = Literal[
     "summary",  # the harness's own summary of earlier history
     "call",  # names the call whose output follows as text
     "done",  # a fixed reply that says that a call succeeded
+    "answered",  # a fixed opening that says that the user's answer follows
+    "approval",  # a fixed reply that says that the user approved a plan
     "refusal",  # a fixed reply that says that the user refused a call
     "stub",  # a reply that points to an earlier result
 ]

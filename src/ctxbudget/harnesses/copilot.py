@@ -1,7 +1,7 @@
 """GitHub Copilot CLI."""
 
 from ctxbudget.harnesses.base import Harness
-from ctxbudget.harnesses.conventions import Conventions, tag
+from ctxbudget.harnesses.conventions import Conventions, Marker, tag
 from ctxbudget.harnesses.folders import Logs, folder
 from ctxbudget.harnesses.starting import CannotRoute, Launch, Start, by_name, whole_number
 
@@ -19,7 +19,12 @@ def logs() -> list[Logs]:
 
 
 CONVENTIONS = Conventions(
-    markers=(tag("reminder", "current_datetime"), tag("reminder", "reminder"), tag("skill", "skill-context")),
+    markers=(
+        tag("reminder", "current_datetime"),
+        tag("reminder", "reminder"),
+        tag("skill", "skill-context"),
+        Marker("answered", "User ", r"\AUser (?:selected|responded): ", "result"),
+    ),
     tools={"view": "read", "create": "edit", "edit": "edit", "bash": "run", "ask_user": "ask", "update_todo": "todo"},
 )
 

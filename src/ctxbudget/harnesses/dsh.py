@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ctxbudget.harnesses.base import Harness
-from ctxbudget.harnesses.conventions import Conventions, starting, tag
+from ctxbudget.harnesses.conventions import Conventions, Marker, starting, tag
 from ctxbudget.harnesses.folders import Logs, folder
 
 
@@ -24,6 +24,7 @@ CONVENTIONS = Conventions(
         starting("reminder", "tmux location (turn "),
         starting("reminder", "You are repeating the exact same tool call"),
         starting("reminder", "Repeated tool call detected:"),
+        Marker("approval", "Plan approved —", r"\APlan approved —", "result"),
         starting("summary", "This is an automatically generated checkpoint"),
     ),
     tools={

@@ -90,6 +90,14 @@ CONVENTIONS = Conventions(
         Marker(
             "refusal", "[Operation Cancelled]", r"\A(?:error: )?\[Operation Cancelled\] Reason: User[^\n]*", "result"
         ),
+        Marker("approval", "Plan approved.", r"\APlan approved\.", "result"),
+        Marker("refusal", "Plan rejected.", r"\APlan rejected\.", "result"),
+        Marker(
+            "user",
+            "Plan rejected.",
+            r"\APlan rejected\.(?P<passage> User feedback:(?P<body>.*))\n\nThe plan is",
+            "result",
+        ),
         Marker("done", "Successfully ", r"\ASuccessfully (?P<body>modified|created|overwrote) [^\n]*", "result"),
     ),
     tools={

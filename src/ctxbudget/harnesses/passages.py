@@ -12,6 +12,7 @@ from ctxbudget.harnesses import HARNESSES, templates
 from ctxbudget.harnesses.conventions import Kind, Marker, Place, Purpose
 
 NEAR = 200  # characters before its sign at which a marker may start
+RETRIEVED = ("document", "context")  # the kinds that are measured as retrieved
 
 _FLAGS = (re.DOTALL | re.MULTILINE).value  # as a plain number, which `re` looks up faster
 _KNOWN = [*(harness.conventions for harness in HARNESSES), templates.CONVENTIONS]
@@ -51,7 +52,7 @@ class Markers:
         self._at: dict[Place, _Sieve] = {
             "message": _Sieve(each for each in every if each.place in ("message", "anywhere")),
             "result": _Sieve(each for each in every if each.place in ("result", "anywhere")),
-            "system": _Sieve(each for each in every if each.kind == "document" and each.place != "result"),
+            "system": _Sieve(each for each in every if each.kind in RETRIEVED and each.place != "result"),
         }
         self._stubs = [each for each in every if each.kind == "stub"]
 
@@ -81,7 +82,7 @@ class Markers:
         texts = (part.text for part in item.parts if part.kind == "text")
         if not any(any(_find(marker, text, None)) for text in texts for marker in self._at["system"].signed_in(text)):
             return []
-        return [each.text for part in self.of_item(item).values() for each in part if each.kind == "document"]
+        return [each.text for part in self.of_item(item).values() for each in part if each.kind in RETRIEVED]
 
     def _split(self, text: str, place: Place, previous: Item | None) -> Iterator[Passage]:
         inside = place == "result"

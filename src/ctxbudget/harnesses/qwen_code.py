@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ctxbudget.harnesses.base import Harness
-from ctxbudget.harnesses.conventions import Conventions, starting
+from ctxbudget.harnesses.conventions import Conventions, Marker, starting
 from ctxbudget.harnesses.folders import Logs, folder
 from ctxbudget.harnesses.gemini_cli import refuse_container
 from ctxbudget.harnesses.starting import (
@@ -48,7 +48,10 @@ def logs() -> list[Logs]:
 
 
 CONVENTIONS = Conventions(
-    markers=(starting("setup", "This is the Qwen Code. We are setting up the context"),),
+    markers=(
+        starting("setup", "This is the Qwen Code. We are setting up the context"),
+        Marker("answered", "following answers:", r"\AUser has provided the following answers:", "result"),
+    ),
     tools={"todo_write": "todo", "ask_user_question": "ask", "skill": "skill", "agent": "delegate"},
 )
 

@@ -1,6 +1,8 @@
 """What is common to applications with no harness of their own: RAG templates, and tool output that is sent as text."""
 
-from ctxbudget.harnesses.conventions import Conventions, Marker, between, tag
+from collections.abc import Iterator
+
+from ctxbudget.harnesses.conventions import Conventions, Kind, Marker, between, tag
 
 _DOCUMENT_TAGS = (
     r"doc(?:ument)?s? Documents? context Context sources? passages? references knowledge\w* search.results? "
@@ -11,11 +13,9 @@ _ASKS = (
     "|Frage|Pregunta|Pergunta|Domanda|Вопрос|用户问题|问题|質問|질문"
 )
 _ANSWER = r"(?:(?:Helpful )?Answer|ANSWER|Antwort|Réponse|Respuesta|Ответ|回答|答案) ?[:：]\s*\Z"
-# People write these too. A template's passage is long, and has a labelled question before or after it.
-_LABELS = (
-    "Context|CONTEXT|Documents|Sources|Search results|Retrieved|Relevant|Knowledge|Kontext|Contexte|Contexto|Контекст"
-    "|已知信息|参考资料|上下文|コンテキスト|参考情報|문맥"
-)
+# A template's passage is long, and has a labelled question before or after it. People use the first labels too.
+_CONTEXTS = "Context|CONTEXT|Relevant|Knowledge|Kontext|Contexte|Contexto|Контекст|已知信息|上下文|コンテキスト|문맥"
+_SOURCES = "Documents|Sources|Search results|Retrieved|参考资料|参考情報"
 _LONG = ".{400}"
 _ACTED = r"(?i)\baction\b|```|<\w+[ >=]|\w\(|\{"
 _OUTPUT_TAGS = ("tool_response", "tool_result", "tool_output", "function_results", "observation")
@@ -23,19 +23,21 @@ _OUTPUT_TAGS = ("tool_response", "tool_result", "tool_output", "function_results
 
 def _heading(words: str) -> str:
     """A label with a colon, in bold or not, or a Markdown heading."""
-    return rf"(?:(?:#+ |\*\*)?(?:{words})(?:\*\*)? ?[:：]|#+ (?:{words})$)"
+    return rf"(?:(?:#+ |\*\*)?(?:{words})(?:\*\*)? ?[:：](?:\*\*)?|#+ (?:{words})$)"
 
 
 _QUESTION = _heading(_ASKS)
 
 
-def _labelled(label: str) -> tuple[Marker, ...]:
+def _labelled(label: str, kind: Kind) -> Iterator[Marker]:
     start = "^" + _heading(rf"{label}(?: \w{{1,12}})?")
-    return (
-        Marker("document", label, rf"\A(?>.*?^{_QUESTION})(?>.*?{start})(?P<passage>{_LONG}.*?)(?:^{_ANSWER}|\Z)"),
-        Marker("document", label, rf"\A(?>.*?{start})(?P<passage>{_LONG}.*)^{_QUESTION}"),
-        Marker("document", label, rf"\A(?>.*?{start})(?P<passage>{_LONG}.*)", "system"),
-    )
+    question_first = rf"(?>.*?^{_QUESTION})(?>.*?{start})(?P<passage>{_LONG}.*?)(?:^{_ANSWER}|\Z)"
+    question_last = rf"(?>.*?{start})(?P<passage>{_LONG}.*)^{_QUESTION}"
+    for pattern in (question_first, question_last):
+        if kind == "context":  # only a template ends on a cue for the answer
+            yield Marker("document", label, rf"\A(?=.*^{_ANSWER}){pattern}")
+        yield Marker(kind, label, rf"\A{pattern}")
+    yield Marker("document", label, rf"\A(?>.*?{start})(?P<passage>{_LONG}.*)", "system")
 
 
 def _retrieved(label: str, start: str) -> tuple[Marker, ...]:
@@ -51,7 +53,7 @@ _FOLLOWING = r"\A(?>.*?Use the following pieces of [^\n]*\n)"
 CONVENTIONS = Conventions(
     markers=(
         *(tag("document", name) for name in _DOCUMENT_TAGS.split()),
-        *(marker for label in _LABELS.split("|") for marker in _labelled(label)),
+        *(marker for label in _SOURCES.split("|") for marker in _labelled(label, "document")),
         *_retrieved("Retrieved", _heading(r"Retrieved \w+")),
         *_retrieved("Sources", _heading("Sources") + r"(?=\s*\[1\])"),
         between("document", "[CONTEXT]", "[/CONTEXT]"),
@@ -61,6 +63,7 @@ CONVENTIONS = Conventions(
         Marker("document", "pieces of", rf"{_FOLLOWING}(?!\s*{_QUESTION})(?P<passage>.*)^{_QUESTION}"),
         Marker("document", "pieces of", rf"{_FOLLOWING}(?P<passage>{_LONG}.*)", "system"),
         Marker("document", "Answer using the", r"^Answer using the following information:\n(?P<passage>.*)"),
+        *(marker for label in _CONTEXTS.split("|") for marker in _labelled(label, "context")),
         # ReAct, SWE-agent, smolagents, OpenHands, and models that are trained on tags.
         Marker("call", "bservation", r"\A\s*(?:Call id: [^\n]*\n)?Observation(?: \d+)?:\s*", after=_ACTED),
         Marker("call", "OBSERVATION:", r"\A\s*OBSERVATION:\s*", after=_ACTED),
