@@ -96,8 +96,8 @@ class Engine:
                 self._recorder.restore(history)
             tally, now = history.tally, self._calibration.measure(history.tally, history.lead)
             report = self._report(now, now, self._limits.window(tally.route, tally.header, context, now.total))
-            key, noted = self._recorder.key(history), None if self.state.private else outline(history, (), edited=False)
-            return Fitted(request, request, report, history.format, tally.reading(), context, key, noted)
+            noted = outline(history, (), edited=False) if self._recorder.keeps_outlines else None
+            return Fitted(request, request, report, history.format, tally.reading(), context, noted)
 
     def fit(self, request: Json, context: CallContext, *, force: bool = False) -> Fitted:
         """`force` compacts even below the trigger."""
@@ -108,6 +108,13 @@ class Engine:
     async def afit(self, request: Json, context: CallContext, *, force: bool = False) -> Fitted:
         turn = Turn(request, context, context.time or time.time(), "manual" if force else "auto")
         return cast(Fitted, await self._arun(turn))
+
+    def fit_if_ordinary(self, request: Json, context: CallContext) -> Fitted | None:
+        """`fit` for an event loop to call itself. None where that needs `afit`: for a new edit, or for a span."""
+        if tracing.configured():
+            return None
+        outcome = self._step(Turn(request, context, context.time or time.time()), may_work=False)
+        return self._announce(outcome) if isinstance(outcome, Fitted) else None
 
     async def afold(self, request: Json, context: CallContext) -> Fitted:
         """Compacts down to the newest step, as after an overflow."""
@@ -148,7 +155,7 @@ class Engine:
         reply = read_reply(fitted.format, response)
         with self.lock:
             believed = self._recorder.learn(fitted, reply)
-            saved = self._calibration.to_save(fitted.reading.route) if believed and fitted.calibration_key else None
+            saved = self._recorder.to_save(fitted.reading.route, self.histories.latest) if believed else None
         self._recorder.bill(fitted, reply)
         if believed:
             self._recorder.keep(fitted, reply, saved)
@@ -199,7 +206,7 @@ class Engine:
                 log.exception("on_report failed")
         return fitted
 
-    def _step(self, turn: Turn) -> Fitted | Purchase | None:
+    def _step(self, turn: Turn, *, may_work: bool = True) -> Fitted | Purchase | None:
         """The result, or the summary to get first. None if a refused request cannot be improved."""
         with self.lock:
             history, messages = self.histories.read(turn.request, turn.context)
@@ -208,6 +215,8 @@ class Engine:
                 raise unknown_window(history.tally.route.model)
             decision = None
             if inputs.has_work():
+                if not may_work:
+                    return None
                 try:
                     outcome = self._work(inputs)
                 except CannotFit:
@@ -375,10 +384,8 @@ class Engine:
             report.output_limit = window.output_room(format.output_limit(request), after.total)
             if report.output_limit:
                 sent = format.with_output_limit(sent, report.output_limit)
-        key, noted = self._recorder.key(history), None if self.state.private else outline(history, report.edits)
-        return Fitted(
-            request, sent, report, format, inputs.reading, turn.context, key, noted, bool(layout.plan.compacted)
-        )
+        noted = outline(history, report.edits) if self._recorder.keeps_outlines else None
+        return Fitted(request, sent, report, format, inputs.reading, turn.context, noted, bool(layout.plan.compacted))
 
     def _report(self, before: Measurement, after: Measurement, window: Window | None) -> Report:
         if window is None:

@@ -43,6 +43,5 @@ class Fitted(Struct, frozen=True):
     format: Format
     reading: Reading  # the local count of `sent`
     context: CallContext
-    calibration_key: str = ""  # where the store keeps what its usage will teach
     outline: Outline | None = None  # for the ledger, unless nobody else can read that
     compacted: bool = False  # its history is pruned or has a checkpoint, whenever that was decided

@@ -18,13 +18,15 @@ from ctxbudget.errors import StoreError
 from ctxbudget.formats.view import Reply, Usage
 from ctxbudget.meter import Calibration, Route, truncation
 from ctxbudget.meter.calibration import LARGE, SavedCalibration
-from ctxbudget.store import LedgerRow
+from ctxbudget.meter.identity import has_issued_id
+from ctxbudget.store import LedgerRow, MemoryStore
 from ctxbudget.store.outline import Outline
 
 
 class Recorder:
     def __init__(self, state: State, calibration: Calibration, limits: Limits) -> None:
         self._state, self._calibration, self._limits = state, calibration, limits
+        self.keeps_outlines = not isinstance(state.store, MemoryStore)  # only another process would look at one
         self._restored: Route | None = None
         self._surprised = False  # by the last report
         self._fell_short = False  # the last report, as if the server had cut the prompt
@@ -61,13 +63,13 @@ class Recorder:
         self._whole = reply.context or self._whole
         return bool(reply.context or reply.finished or reply.usage)
 
-    def keep(self, fitted: Fitted, reply: Reply, saved: SavedCalibration | None) -> None:
+    def keep(self, fitted: Fitted, reply: Reply, saved: tuple[str, SavedCalibration] | None) -> None:
         """Store what a believed reply has taught. The next one teaches as much, so a failure costs nothing."""
         report, route = fitted.report, fitted.reading.route
         with suppress(StoreError):
             self._limits.accepted(route, fitted.context, reply.context or report.after.total, report.window)
             if saved:
-                self._state.store.note(self._state.scope, fitted.calibration_key, jsonio.dumps(saved))
+                self._state.store.note(self._state.scope, saved[0], jsonio.dumps(saved[1]))
 
     def bill(self, fitted: Fitted, reply: Reply) -> None:
         usage, report, route = reply.usage, fitted.report, fitted.reading.route
@@ -109,11 +111,12 @@ class Recorder:
         system = max(fitted.reading.fixed - sum(tools.values()), 0)
         return replace(outline, system=system, tools=None if tools == self._tools else dict(tools))
 
-    def key(self, history: History) -> str:
-        """Where the calibration that this request's usage will give is stored. Empty if no later process can ask."""
-        if self._state.private or (len(history.messages) < 2 and not self._state.home.name):
-            return ""  # a lone message is often a whole conversation, and anybody may have written it
-        return self._key(history, history.last_reply() + 1 or len(history.messages))
+    def to_save(self, route: Route, history: History | None) -> tuple[str, SavedCalibration] | None:
+        """The route's calibration and its key in the store, if it has changed and a later process can ask for it."""
+        if self._state.private or history is None or (len(history.messages) < 2 and not self._state.home.name):
+            return None  # a lone message is often a whole conversation, and anybody may have written it
+        saved = self._calibration.to_save(route)
+        return saved and (self._key(route, history, history.last_reply() + 1 or len(history.messages)), saved)
 
     def restore(self, history: History) -> None:
         """Take up a stored calibration, when this object meets a route for the first time."""
@@ -124,15 +127,15 @@ class Recorder:
         if self._state.store.version(self._state.home):
             replies = [at for at, item in enumerate(items) if item.role == "assistant"]
             lengths = [*(at + 1 for at in reversed(replies)), replies[0] if replies else len(items)]
-            keys = list(dict.fromkeys(self._key(history, length) for length in lengths))
+            keys = list(dict.fromkeys(self._key(route, history, length) for length in lengths))
             found = self._state.get(keys)
             if stored := next((found[key] for key in keys if key in found), None):
                 self._calibration.restore(decoded(stored, SavedCalibration), history.tally.reading())
 
-    def _key(self, history: History, length: int) -> str:
+    def _key(self, route: Route, history: History, length: int) -> str:
         """An unnamed conversation is known by a reply that has a provider's id, or else by its history."""
-        route, whose = history.tally.route, ""
+        whose = ""
         if length and not self._state.home.name:
-            mark = history.marks()[length - 1]
-            whose = mark if mark[0] == carry.ISSUED else history.digest(length)
+            last = history.tally.items[length - 1]
+            whose = carry.mark(last) if last.role == "assistant" and has_issued_id(last) else history.digest(length)
         return "calibration:" + reference(f"{route.provider} {route.model} {route.tokenizer} {whose}")

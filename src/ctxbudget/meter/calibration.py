@@ -69,6 +69,7 @@ class Calibration:
         self.reasoning_tokens: dict[int, int] = {}  # by the hash of the signature
         self._anchors: dict[tuple[str | None, str, str], _Anchor] = {}
         self._saved: SavedCalibration | None = None
+        self._digested: tuple[Header | None, str] = None, ""
 
     def knows(self, route: Route) -> bool:
         return _key(route) in self._anchors
@@ -97,7 +98,9 @@ class Calibration:
         if anchor is None or anchor.sent.header.partial:
             return None
         sent, reported = anchor.sent, anchor.reply.context
-        local, frame = sent.total - sent.learned, _frame_digest(sent)
+        if self._digested[0] is not sent.frame:  # it holds every tool
+            self._digested = sent.frame, _frame_digest(sent)
+        local, frame = sent.total - sent.learned, self._digested[1]
         if old and (old.frame, old.unpriced) == (frame, sent.unpriced):
             predicted = old.reported + (local - old.local) * (old.seen_reported + PRIOR) / (old.seen_local + PRIOR)
             if abs(predicted - reported) <= DRIFT * reported:
