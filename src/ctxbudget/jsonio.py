@@ -3,6 +3,7 @@
 msgspec does the work. It refuses lone surrogates, which real requests and logs hold, so those take the standard module.
 """
 
+import gc
 import json
 import re
 from contextlib import suppress
@@ -77,6 +78,16 @@ def _cause(error: json.JSONDecodeError) -> str:
 def check_messages(number: int) -> None:
     if number > MAX_MESSAGES:
         raise LimitError(f"more than the limit of {MAX_MESSAGES:,} messages in one request")
+
+
+def check_depth(value: Any, depth: int = 0) -> None:
+    """Refuse a plain JSON value that passes the limit on nesting, if it starts `depth` levels down."""
+    level = [value]
+    for _ in range(depth, MAX_DEPTH):
+        if not (level := gc.get_referents(*level)):  # what the lists and objects hold, with no loop in Python
+            return
+    if any(isinstance(inner, dict | list | tuple) for inner in level):
+        raise LimitError(TOO_DEEP)
 
 
 def check_unparsed(data: bytes, *history_keys: str) -> None:

@@ -263,3 +263,11 @@ def test_an_aborted_call_and_its_made_up_result_go_together():
         given = request(user("Go."), filler(30), aborted, user("Stop. Try again."), filler(steps, first=50))
         sent = Conversation(window=10_000).compact(given)["messages"]
         assert (aborted[0] in sent) == (aborted[1] in sent)
+
+
+def test_tuples_count_as_lists_and_a_change_inside_one_is_noticed():
+    block = {"type": "text", "text": "Hello"}
+    chat, as_tuple = Conversation(window=100_000), request(user((block,)))
+    assert chat.measure(as_tuple).total == measure(request(user([block]))).total
+    block["text"] = words(500)
+    assert chat.measure(as_tuple).total == measure(request(user([block]))).total > 500

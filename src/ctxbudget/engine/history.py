@@ -91,22 +91,22 @@ class History(Tracker):
             same = common_prefix(messages[lead : lead + known], self._copies)
         if same == known == len(messages) - lead:
             return
-        arrived = self._view(messages, lead + same)
+        copies, plain, items = self._view(messages, lead + same)
         if self.origin and not self.origin.exact and any(map(is_notice, self.tally.items[same:])):
             self.forget_plan()  # it was carried over without the notices that the caller had adopted
-        alike = self._rewind(same, [item for _, _, item in arrived]) if same < known else same
+        alike = self._rewind(same, items) if same < known else same
         if alike < self._reach:
             self.looked_up = None  # a longer prefix may have a plan of its own
         if self.retries:
             self.retries.clear()
         try:
-            for copy, message, item in arrived:
-                self.tally.append(item)
-                self._copies.append(copy)
-                self.messages.append(message)
+            self.tally.extend(items)
         finally:
-            self._reach = max(self._reach, len(self._copies))
-            self._follow_layout(same, min(alike, len(self._copies)))
+            length = len(self.tally.items)  # an item that could not be counted has stopped it short
+            self._copies += copies[: length - same]
+            self.messages += plain[: length - same]
+            self._reach = max(self._reach, length)
+            self._follow_layout(same, min(alike, length))
 
     def know_by(self, messages: list[Any]) -> None:
         """Compare the next request with these very messages, just followed. Those that come again are then not read."""
@@ -142,16 +142,19 @@ class History(Tracker):
             self.layout.catch_up(len(self.messages))
         self._head, self.lead = head, len(leading)
 
-    def _view(self, messages: list[Any], first: int) -> list[tuple[Any, Json, Item]]:
-        arrived = []
-        for index in range(first, len(messages)):
-            try:
-                copy, message = snapshot(messages[index])
-                arrived.append((copy, message, self.format.item(message)))
-            except InputError as error:
-                raise type(error)(f"message {index + 1}: {error}") from None
-        self.unknown_blocks = _check_size([item for _, _, item in arrived])
-        return arrived
+    def _view(self, messages: list[Any], first: int, end: int | None = None) -> tuple[list[Any], list[Any], list[Item]]:
+        """Copies of these messages to compare with, their plain JSON, and their items."""
+        try:
+            copies, plain = snapshot(messages[first:end])
+            items = list(map(self.format.item, plain))
+        except InputError as error:
+            if end is not None:
+                raise type(error)(f"message {end}: {error}") from None
+            for index in range(first, len(messages)):  # to say which one it was
+                self._view(messages, index, index + 1)
+            raise
+        self.unknown_blocks = _check_size(items)
+        return copies, plain, items
 
     def _rewind(self, same: int, arrived: list[Item]) -> int:
         """Cut back to the first `same` messages. Returns how many are still the same messages, however spelled."""
@@ -248,7 +251,7 @@ class History(Tracker):
 
     def replayed(self, request: Json, messages: list[Any], lead: int, *, named: bool) -> list[Any] | None:
         """These messages under the plan in force, if they start with all that it was made for. The rest is not read."""
-        plan, source, plain = self.layout.plan, self.tally.empty(), []
+        plan, source = self.layout.plan, self.tally.empty()
         given = messages[lead : lead + plan.length]
         if len(given) < plan.length:
             return None
@@ -259,9 +262,9 @@ class History(Tracker):
                     return None
             if given == self._copies[: plan.length]:
                 return self.arrange(messages, lead)
-            for message, known in zip(given, self.tally.items, strict=False):
-                plain.append(snapshot(message)[1])
-                if not same_message(item := self.format.item(plain[-1]), known):
+            plain = copy_json(given, 1)
+            for message, known in zip(plain, self.tally.items, strict=False):
+                if not same_message(item := self.format.item(message), known):
                     return None
                 source.append(item)
         except InputError:

@@ -9,41 +9,20 @@ from operator import ne
 from typing import Any
 
 from ctxbudget import jsonio
-from ctxbudget.errors import LimitError
-
-_SCALARS = frozenset({str, bytes, int, float, bool, type(None)})
-
-
-class _NotJson(Exception):
-    pass
 
 
 def copy_json(value: Any, depth: int = 0) -> Any:
-    kind = type(value)
-    if kind in _SCALARS:
-        return value
-    if depth >= jsonio.MAX_DEPTH:
-        raise LimitError(jsonio.TOO_DEEP)
-    depth += 1
-    if kind is dict:
-        copy = value.copy()
-        for key, each in value.items():
-            if type(each) not in _SCALARS:
-                copy[key] = copy_json(each, depth)
-        return copy
-    if kind is list:
-        return [copy_json(each, depth) for each in value]
-    raise _NotJson
+    """A copy in plain JSON of a value that lies `depth` levels down in a request."""
+    copy = jsonio.plain(value, keep_bytes=True)
+    jsonio.check_depth(copy, depth)
+    return copy
 
 
-def snapshot(value: Any) -> tuple[Any, Any]:
-    """A copy to compare with, and the value as plain JSON. They are one object unless it holds SDK objects."""
-    try:
-        copy = copy_json(value, 2)
-    except _NotJson:
-        plain = copy_json(jsonio.plain(value), 2)
-        return deepcopy(value), plain
-    return copy, copy
+def snapshot(values: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Copies to compare with, and the values as plain JSON. They are the same objects, but for SDK objects."""
+    if (plain := copy_json(values, 1)) == values:
+        return plain, plain
+    return [each if each == value else deepcopy(value) for each, value in zip(plain, values, strict=True)], plain
 
 
 def common_prefix(one: list[Any], other: list[Any]) -> int:

@@ -5,7 +5,6 @@ the limit. A line that cannot be read is noted in `Damage` and skipped, but a Li
 Errors here do not name the file; `naming` does.
 """
 
-import gc
 import io
 import re
 import sys
@@ -22,7 +21,7 @@ import zstandard
 
 from ctxbudget.errors import InputError, LimitError
 from ctxbudget.formats import FORMATS
-from ctxbudget.jsonio import MAX_BYTES, MAX_DEPTH, NOT_UTF8, TOO_DEEP, TOO_LARGE, check_unparsed, loads
+from ctxbudget.jsonio import MAX_BYTES, MAX_DEPTH, NOT_UTF8, TOO_LARGE, check_depth, check_unparsed, loads
 
 STDIN = "-"
 HISTORY_KEYS = tuple(dict.fromkeys(format.history_key for format in FORMATS.values()))
@@ -185,17 +184,8 @@ def parse(data: bytes) -> Any:
     check_unparsed(data, *HISTORY_KEYS)
     value = loads(data)
     if len(data) > 2 * MAX_DEPTH:
-        _check_depth(value)
+        check_depth(value)
     return value
-
-
-def _check_depth(value: Any) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        if not (level := gc.get_referents(*level)):  # what the lists and objects hold, with no loop in Python
-            return
-    if any(isinstance(inner, dict | list) for inner in level):
-        raise LimitError(TOO_DEEP)
 
 
 def _lines(stream: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
