@@ -7,21 +7,20 @@ one version number from the store, and a decision is used only once it is stored
 
 import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from functools import partial
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from ctxbudget.checkpoint.markup import Facts
 from ctxbudget.compaction.compactor import SummaryWanted
 from ctxbudget.compaction.cut_points import unpaired
-from ctxbudget.compaction.media import Load
-from ctxbudget.compaction.plan import Layout
 from ctxbudget.compaction.strategies import Strategy, get_strategy
 from ctxbudget.compaction.window import Window, find_window, unknown_window
 from ctxbudget.config import Config
-from ctxbudget.engine import tracing
+from ctxbudget.engine import recovery, tracing
 from ctxbudget.engine.decide import Decision, Inputs, Turn, decide
 from ctxbudget.engine.fitted import CallContext, Fitted
 from ctxbudget.engine.histories import Histories
@@ -37,17 +36,9 @@ from ctxbudget.engine.summaries import Summarizer, remote_provider, summary_call
 from ctxbudget.engine.usage import Recorder
 from ctxbudget.errors import CannotFit, StoreError
 from ctxbudget.formats import classify, read_reply
-from ctxbudget.formats.view import Refusal
 from ctxbudget.jsonio import Json
 from ctxbudget.meter import Measurement, Reading, Scale
 from ctxbudget.meter.calibration import measured
-
-if TYPE_CHECKING:
-    import asyncio
-
-T = TypeVar("T")
-
-_finishing: "set[asyncio.Task[Any]]" = set()  # the event loop itself holds only weak references
 
 
 class Engine:
@@ -183,6 +174,8 @@ class Engine:
         """The work goes on if the caller is cancelled, as when a client hangs up, since a summary may be paid for."""
         import asyncio
 
+        from ctxbudget.engine.background import to_its_end
+
         async def steps() -> Fitted | None:
             with tracing.span(tracing.FIT, self.state.thread) as span:
                 # A step may compact or wait for a database, which must not stall the event loop.
@@ -191,10 +184,10 @@ class Engine:
                         turn.summaries[outcome.span] = await outcome.aget()
                 finally:
                     for purchase in turn.ordered:
-                        _to_its_end(purchase.aget())
+                        to_its_end(purchase.aget())
                 return tracing.describe_fit(span, outcome and self._announce(outcome), turn.mode)
 
-        return await asyncio.shield(_to_its_end(steps()))
+        return await asyncio.shield(to_its_end(steps()))
 
     def _announce(self, fitted: Fitted) -> Fitted:
         self.last_report = report = fitted.report
@@ -231,7 +224,7 @@ class Engine:
             fitted = self._finish(inputs, messages, decision)
             if not self.state.private:
                 self.state.keep_alive(lambda: self._plans.keys_in_use(history))
-            return fitted if turn.refusal is None or _improves(turn, history.layout, fitted.report) else None
+            return fitted if turn.refusal is None or recovery.improves(turn, history.layout, fitted.report) else None
 
     def _inputs(self, history: History, turn: Turn) -> Inputs:
         """Take up what the store has for the history, if that may have changed, and measure the result."""
@@ -393,68 +386,8 @@ class Engine:
         return Report(before, after, window.policy.budget, window.policy.trigger, window.source, self.state.thread)
 
     def _recovery(self, fitted: Fitted, error: Any) -> Turn | None:
-        """The turn that answers a refusal, if it is one that can be answered and retries are left."""
-        request, context = fitted.given, fitted.context
         if (refusal := classify(error, fitted.reading.route.compaction.overflow_patterns)) is None:
             return None
         with self.lock:
-            history, _ = self.histories.read(request, context)
-            route, load = history.tally.route, Load.of(history.layout.tally)
-            if refusal.kind == "bytes" and 2 * history.layout.tally.media[1] < load.bytes:
-                refusal = Refusal("overflow")  # it is mostly text, so fewer tokens are the answer
-            turn = Turn(request, context, context.time or time.time(), refusal=refusal)
-            now = self._inputs(history, turn).now
-            turn.refused, turn.refused_output = history.layout, fitted.report.output_limit
-            history.retries[refusal.kind] += 1
-            if refusal.kind == "signature":
-                log.info("the provider refused earlier thinking, which is now left out")
-                return turn if history.retries[refusal.kind] == 1 else None
-
-            if refusal.kind == "overflow":
-                self._limits.learn(route, context, refusal, now.total, history.format.output_limit(request))
-            elif load.images:
-                turn.load_guessed = not self._limits.learn_load(route, context, refusal, load)
-            if not route.compaction.auto or history.retries[refusal.kind] > route.compaction.max_overflow_retries:
-                return None
-            if refusal.kind != "overflow":
-                return turn
-            local = history.layout.tally.reading().total
-            if (stated := refusal.input_tokens) and now.total / 2 <= stated <= now.total * 2:
-                turn.scale = Scale(max(stated, now.total) / local)
-            inputs = self._inputs(history, turn)
-            below_trigger = inputs.window and inputs.now.total < inputs.window.policy.trigger
-            # No history need go if only the reserved output was too much, or if there is a plan for the stated window.
-            if not (
-                below_trigger
-                and ((turn.scale and refusal.counts_output) or history.layout.tally.reading().total < local)
-            ):
-                turn.mode = "overflow"
-            return turn
-
-
-def _to_its_end(work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
-    import asyncio
-
-    _finishing.add(task := asyncio.ensure_future(work))
-    task.add_done_callback(_finishing.discard)
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be left to ask
-    return task
-
-
-async def finish_summaries(seconds: float) -> None:
-    """Give the summaries that this event loop is making some time to arrive, so that they are billed. End the rest."""
-    import asyncio
-
-    if tasks := [task for task in list(_finishing) if task.get_loop() is asyncio.get_running_loop()]:
-        for task in (await asyncio.wait(tasks, timeout=seconds))[1]:
-            task.cancel()
-
-
-def _improves(turn: Turn, layout: Layout, report: Report) -> bool:
-    """Whether a retry differs from the refused request in a way that can help."""
-    assert turn.refused is not None
-    if report.output_limit not in (None, turn.refused_output):
-        return True
-    if turn.mode == "overflow":
-        return layout.tally.reading().total < turn.refused.tally.reading().total
-    return layout.tally.items != turn.refused.tally.items
+            history, _ = self.histories.read(fitted.given, fitted.context)
+            return recovery.retry(refusal, fitted, history, self._limits, partial(self._inputs, history))

@@ -24,7 +24,7 @@ from msgspec.structs import replace
 
 from ctxbudget import jsonio
 from ctxbudget.config import load_config
-from ctxbudget.engine.core import finish_summaries
+from ctxbudget.engine.background import finish_summaries
 from ctxbudget.engine.fitted import CallContext
 from ctxbudget.errors import CannotFit, ConfigError, InputError, LimitError, StoreError
 from ctxbudget.formats import FORMATS, base
