@@ -5,9 +5,11 @@ weight for every token (scripts/build_estimates.py).
 """
 
 import re
-import struct
-from collections.abc import Callable
+import sys
+from array import array
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import itemgetter
 
 from ctxbudget.counting import builtin, vocabulary
 from ctxbudget.counting.runs import skipping_runs
@@ -16,25 +18,24 @@ BASE = "o200k_base"
 WEIGHED = "claude_v3_estimate", "claude_v4_7_estimate", "gemini_estimate"
 
 
-def weights_of(name: str) -> list[float]:
-    """What each token counts for, at the index that is its rank."""
-    packed = vocabulary.unpacked(f"{name}.weights")
-    hundredths = struct.unpack(f"<{len(packed) // 2}H", packed)
-    shared = {each: each / 100 for each in set(hundredths)}  # about a thousand, which stay in the processor's cache
-    return list(map(shared.__getitem__, hundredths))
+def weights_of(name: str) -> Sequence[int]:
+    """What each token counts for, in hundredths, at the index that is its rank."""
+    weights = array("H", vocabulary.unpacked(f"{name}.weights"))
+    if sys.byteorder == "big":
+        weights.byteswap()
+    return weights
 
 
 def _summing(name: str) -> Callable[[str], int]:
     ids_of, weights = builtin.encoder(BASE).ids, weights_of(name)
 
     @skipping_runs
-    def total(text: str) -> float:
-        found = 0.0
-        for token in ids_of(text):  # `sum` is no faster, and rounds differently from Python 3.12 on
-            found += weights[token]
-        return found
+    def hundredths(text: str) -> int:
+        ids = ids_of(text)
+        # One getter for them all takes half the time of a loop, since its reads from memory overlap.
+        return sum(itemgetter(*ids)(weights)) if len(ids) > 1 else weights[ids[0]]
 
-    return lambda text: max(round(total(text)), 1) if text else 0
+    return lambda text: (hundredths(text) + 50) // 100 or 1 if text else 0
 
 
 def _glm() -> Callable[[str], int]:

@@ -36,8 +36,7 @@ OVERLOADED = Compaction("the request passed the provider's limit on images or by
 REWRITE = Compaction("messages that the checkpoint covers have changed", method="checkpoint")
 
 
-@dataclass(slots=True)
-class Turn:
+class Turn(Struct, gc=False):
     """One call of `fit`, `compact` or `recover`, which may take several steps."""
 
     request: Json
@@ -49,8 +48,8 @@ class Turn:
     refused_output: int | None = None
     load_guessed: bool = False  # the provider refused its images or bytes, and did not say how many it takes
     scale: Scale | None = None  # in place of the calibration's
-    summaries: dict[Span, Reply] = field(default_factory=dict)
-    ordered: list[Purchase] = field(default_factory=list)  # for the background, and still to be started
+    summaries: dict[Span, Reply] = {}
+    ordered: list[Purchase] = []  # for the background, and still to be started
     awaited: Purchase | None = None  # a summary that is made in the background; a later request will compact with it
 
 

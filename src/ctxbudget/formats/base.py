@@ -127,7 +127,9 @@ class Format(ABC):
 
     def messages(self, request: Json) -> list[Any]:
         """The request's own message list, not a copy. A shorthand, such as a bare string, is spelled out."""
-        if as_object(request, "a request").get(self.history_key) is None and not self.needs_no_history(request):
+        if isinstance(messages := as_object(request, "a request").get(self.history_key), list):
+            return messages
+        if messages is None and not self.needs_no_history(request):
             raise InputError(f"a request in the {self.name} format needs '{self.history_key}'")
         return array(request, self.history_key)
 

@@ -59,7 +59,8 @@ def array(owner: Json, key: str) -> list[Any]:
 
 
 def children(owner: Json, key: str) -> list[Json]:
-    values = array(owner, key)
+    if not isinstance(values := owner.get(key), list):
+        values = array(owner, key)
     for value in values:
         if not isinstance(value, dict):
             wrong(f"each entry of '{key}'", "an object", value)

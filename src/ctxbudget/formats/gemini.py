@@ -103,7 +103,8 @@ class Gemini(Format):
 
     def messages(self, request: Json) -> list[Any]:
         history = as_object(request, "a request").get("contents")
-        history = [history] if isinstance(history, str | dict) else super().messages(request)
+        if not isinstance(history, list):
+            history = [history] if isinstance(history, str | dict) else super().messages(request)
         # The SDK takes the parts of one user turn in place of a list of turns.
         if history and not _is_turn(history[0]) and not _is_turn(history[-1]):
             return [_turn(history)]
@@ -136,11 +137,13 @@ class Gemini(Format):
         named = string(message, "role")
         if (role := _ROLES.get(named.lower())) is None:
             raise InputError(f"a turn's 'role' must be user or model, not {named[:40]!r}")
-        parts = tuple([part for block in _listed(message, "parts") for part in _parts(block)])
+        parts: list[Part] = []
+        for block in _listed(message, "parts"):
+            parts += _parts(block)
         for part in parts:
             if part.kind == "result":
-                return Item("tool", parts)
-        return Item(role, parts)
+                role = "tool"
+        return Item(role, tuple(parts))
 
     def lead(self, messages: list[Any]) -> int:
         return 0  # the system prompt is never in the list
@@ -295,7 +298,8 @@ def _standard(base64: str) -> str:
 
 
 def _parts(block: Json) -> list[Part]:
-    signature = binary(block, "thoughtSignature") or binary(block, "thought_signature")
+    signed = "thoughtSignature" in block or "thought_signature" in block
+    signature = signed and (binary(block, "thoughtSignature") or binary(block, "thought_signature"))
     opaque = _standard(signature) if signature and signature not in _PLACEHOLDERS else ""
     if block.get("text") is not None:
         text = string(block, "text")
@@ -326,7 +330,7 @@ def _attachment(block: Json) -> Part:
 def _result(answer: Json) -> Part:
     response = answer.get("response")
     failed = isinstance(response, dict) and bool(response.get("error"))
-    nested = tuple(map(_attachment, children(answer, "parts")))
+    nested = tuple(map(_attachment, children(answer, "parts"))) if "parts" in answer else ()
     return Part("result", as_text(response), string(answer, "name"), string(answer, "id"), failed, nested=nested)
 
 

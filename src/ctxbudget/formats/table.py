@@ -60,7 +60,7 @@ def detect_format(request: Json, provider: str | None = None, response: Any = No
 def suits(format: Format, messages: list[Any]) -> bool:
     """False if a message has a key that is a sign of another format, and that this one would pass over."""
     foreign = _foreign_keys(format)
-    return all(type(message) is not dict or foreign.isdisjoint(message) for message in messages)
+    return not foreign or all(type(message) is not dict or foreign.isdisjoint(message) for message in messages)
 
 
 @cache

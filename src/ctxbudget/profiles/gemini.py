@@ -48,8 +48,11 @@ class Gemini(Family):
         return pdf.pages * filled(pdf.width, pdf.height, detail if detail in GEMINI_BUDGETS else usual, figures)
 
     def frame(self, item: Item, previous: Item | None, style: Hashable) -> int:
-        thoughts = [self.count(part.text) for part in item.parts if part.kind == "reasoning" and part.text]
-        return self.figures.message + sum(thoughts)
+        tokens = self.figures.message
+        for part in item.parts:
+            if part.kind == "reasoning":
+                tokens += self.count(part.text)
+        return tokens
 
     def thought(self, part: Part) -> int:
         return self.sealed(part)
@@ -100,10 +103,12 @@ def _flattened(value: Any) -> tuple[list[str], int]:
     while pending:
         value = pending.pop()
         if isinstance(value, str):
-            words += [value] if value else []
+            if value:
+                words.append(value)
         elif isinstance(value, dict):
             keys += len(value)
-            pending += *value, *value.values()
+            pending += value
+            pending += value.values()
         elif isinstance(value, list | tuple):
             pending += value
         elif value is not None:

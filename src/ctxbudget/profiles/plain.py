@@ -5,6 +5,7 @@ An allowance that the user set replaces the family's own figure for the same thi
 
 import json
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import attrgetter, countOf
 from typing import Any, Literal
 
 from ctxbudget.errors import InputError
@@ -15,6 +16,7 @@ from ctxbudget.profiles.base import Figures, Framing, HeaderPrice, ItemPrice
 
 MEDIA_ALLOWANCE = 1000
 _TYPICAL_IMAGE = 1024, 1024  # priced in place of one whose size is not known
+_KIND = attrgetter("kind")
 
 spaced = json.JSONEncoder(ensure_ascii=False, default=plain).encode
 
@@ -38,7 +40,7 @@ def function_of(tool: Tool) -> dict[str, Any]:
 
 
 def calls_in(item: Item | None) -> int:
-    return [part.kind for part in item.parts].count("call") if item else 0
+    return countOf(map(_KIND, item.parts), "call") if item else 0
 
 
 class Plain:
@@ -66,12 +68,14 @@ class Plain:
         if framing is None:
             framing = self.frame(item, previous, style)
         unpriced: list[str] = []
+        parts = []
         try:
-            parts = tuple([self._part(part, style, unpriced) for part in self.rewritten(item, previous)])
+            for part in self.rewritten(item, previous):
+                parts.append(self._part(part, style, unpriced))  # noqa: PERF401
         except RecursionError:
             raise InputError(TOO_DEEP) from None
-        unpriced_images = unpriced.count("image")
-        return ItemPrice(framing, parts, unpriced_images, len(unpriced) - unpriced_images)
+        images = unpriced.count("image") if unpriced else 0
+        return ItemPrice(framing, tuple(parts), images, len(unpriced) - images)
 
     def ending(self, last: Item | None, style: Hashable) -> int:
         tokens = self.framing.reply_priming_tokens
@@ -83,7 +87,9 @@ class Plain:
             return self.count(part.text)
         if kind == "call":
             return self.call(part)
-        nested = sum([self._part(inner, style, unpriced, kind == "result") for inner in part.nested])
+        nested = (
+            sum([self._part(inner, style, unpriced, kind == "result") for inner in part.nested]) if part.nested else 0
+        )
         if kind == "result":
             return self.result(part) + nested
         if kind == "reasoning":
