@@ -3,11 +3,11 @@ import inspect
 import shlex
 from functools import cached_property
 
+import click
 import pytest
-import typer
 
 import ctxbudget
-from ctxbudget.cli import _app, main
+from ctxbudget.cli import main, root
 
 PUBLIC = {name: getattr(ctxbudget, name) for name in ctxbudget.__all__}
 MEMBERS = {
@@ -28,11 +28,11 @@ WITH_EXAMPLES = {
 
 def commands(command, *words):
     yield words, command
-    for name, each in getattr(command, "commands", {}).items():
-        yield from commands(each, *words, name)
+    for name in command.list_commands(None) if isinstance(command, click.Group) else ():
+        yield from commands(command.get_command(None, name), *words, name)
 
 
-COMMANDS = dict(commands(typer.main.get_command(_app())))
+COMMANDS = dict(commands(root))
 
 
 @pytest.mark.parametrize("words", COMMANDS, ids=" ".join)

@@ -28,7 +28,7 @@ def test_help_loads_nothing_heavy():
     script = "import sys; from ctxbudget.cli import main; main(['--help']); print(*sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert "replay" in done.stdout
-    assert not {"tiktoken", "genai_prices", "sqlalchemy", "rich", "msgspec", "jinja2"} & set(done.stderr.split())
+    assert not {"tiktoken", "genai_prices", "sqlalchemy", "rich", "msgspec", "pydantic"} & set(done.stderr.split())
 
 
 @pytest.mark.parametrize("command", [["audit"], ["audit", "--json"], ["fit"], ["count"]])
@@ -272,3 +272,21 @@ def test_what_ifs_are_the_same_in_the_terminal_and_in_json(run, tmp_path):
     said = run(*asked).out
     assert "Trimming fixed context by 1,300 saves 19,500 tokens and $0.048" in said
     assert "The same tokens at the prices of gpt-4o: $" in said
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "wanted"),
+    [
+        ("--port", "65536", "a whole number from 0 to 65535"),
+        ("--memory", "1.5", "a whole number of 1 or more"),
+        ("--timeout", "nan", "a number of 0.1 or more"),
+    ],
+)
+def test_a_number_out_of_range_is_one_line_that_gives_the_range(option, value, wanted, capsys):
+    assert main(["serve", "--upstream", "http://127.0.0.1:1", option, value]) == 2
+    assert capsys.readouterr().err == f"ctxbudget: Invalid value for '{option}': '{value}' is not {wanted}\n"
+
+
+def test_a_mistyped_command_is_told_the_nearest(capsys):
+    assert main(["replya"]) == 2
+    assert "'replay'" in capsys.readouterr().err

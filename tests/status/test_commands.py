@@ -102,7 +102,7 @@ def test_status_loads_nothing_heavy(store):
     command = [sys.executable, "-X", "importtime", "-m", "ctxbudget", "status"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert re.fullmatch(r"1 request \| peak \d+ of 128k \| 0 compactions \| \$0\.\d+\n", done.stdout)
-    assert not {"typer", "sqlalchemy", "genai_prices", "ctxbudget.formats"} & set(done.stderr.split())
+    assert not {"click", "sqlalchemy", "genai_prices", "ctxbudget.formats"} & set(done.stderr.split())
 
 
 def test_status_prices_a_store_that_the_library_wrote(store, run):

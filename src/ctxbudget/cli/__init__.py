@@ -8,63 +8,35 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from importlib import import_module
 
-import typer
+import click
 
-from ctxbudget.cli import (
-    audit,
-    check,
-    config,
-    count,
-    dsh,
-    fit,
-    forget,
-    pin,
-    replay,
-    run,
-    serve,
-    shared,
-    show,
-    status,
-    tools,
-    ui,
-    usage,
-)
+from ctxbudget.cli import parameters, shared
 from ctxbudget.errors import CtxBudgetError
 
-COMMANDS = (
-    run.run,
-    status.status,
-    pin.pin,
-    pin.unpin,
-    show.show,
-    count.count,
-    ui.ui,
-    usage.usage,
-    audit.audit,
-    replay.replay,
-    fit.fit,
-    tools.tools,
-    check.check,
-    config.config,
-    serve.serve,
-    dsh.dsh,
-    forget.forget,
-)
+COMMANDS = "run status pin unpin show count ui usage audit replay fit tools check config serve forget dsh"
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
+class _Commands(click.Group):
+    """Imports a command's module only if the command is run or listed."""
 
-        print(f"ctxbudget {version('ctxbudget')}")
-        raise typer.Exit
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return COMMANDS.split()
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in self.list_commands(ctx):
+            raise click.NoSuchCommand(cmd_name, possibilities=self.list_commands(ctx))
+        found = getattr(import_module(f"{__name__}.{'pin' if cmd_name == 'unpin' else cmd_name}"), cmd_name)
+        if isinstance(found, click.Command):
+            return found
+        # All that follows an agent's name is the agent's.
+        return parameters.command(found, allow_interspersed_args=cmd_name != "run")
 
 
-def _root(
-    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
-) -> None:
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="ctxbudget", message="%(prog)s %(version)s", help="Show the version.")
+def root() -> None:
     """See what fills an LLM agent's context window, keep every request inside it, and know what it costs.
 
     \b
@@ -73,22 +45,6 @@ def _root(
       ctxbudget usage --by project
       ctxbudget replay --help
     """
-
-
-def _app() -> typer.Typer:
-    app = typer.Typer(
-        callback=_root,
-        add_completion=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    for command in COMMANDS:
-        if isinstance(command, typer.Typer):
-            app.add_typer(command)
-        else:
-            # All that follows an agent's name is the agent's.
-            app.command(context_settings={"allow_interspersed_args": command is not run.run})(command)
-    return app
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -100,13 +56,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not (sys.argv[1:] if arguments is None else arguments):
         arguments = ["--help"]
     try:
-        code = typer.main.get_command(_app()).main(arguments, "ctxbudget", standalone_mode=False)
+        code = root.main(arguments, "ctxbudget", standalone_mode=False)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain again as it exits
         return 1
-    except typer.TyperException as error:
-        return _fail(getattr(error, "format_message", error.__str__)())
+    except click.Abort:  # Ctrl+C
+        return 130
+    except click.ClickException as error:
+        return _fail(error.format_message())
     except CtxBudgetError as error:
         return _fail(error)
     except MemoryError:

@@ -4,27 +4,21 @@ import os
 from contextlib import ExitStack
 from typing import Annotated
 
-import typer
-
 from ctxbudget.cli import finding, shared
+from ctxbudget.cli.parameters import flag, option
 from ctxbudget.errors import InputError
 
-Html = Annotated[str | None, typer.Option("--html", metavar="FILE", help="Also write the report as one web page.")]
-Csv = Annotated[str | None, typer.Option("--csv", metavar="FILE", help="Also write a CSV row per request.")]
+Html = Annotated[str | None, option("FILE", "Also write the report as one web page.")]
+Csv = Annotated[str | None, option("FILE", "Also write a CSV row per request.")]
 TrimFixed = Annotated[
-    int | None,
-    typer.Option(
-        metavar="N", parser=shared.tokens, help="Show the saving if the system prompt and tools had N fewer tokens."
-    ),
+    int | None, option("N", "Show the saving if the system prompt and tools had N fewer tokens.", type=shared.tokens)
 ]
-PriceAs = Annotated[
-    str | None, typer.Option(metavar="MODEL", help="Show what the same tokens would cost on this model.")
-]
-ShowContent = Annotated[bool, typer.Option("--show-content", help="Show the start of the largest tool results.")]
+PriceAs = Annotated[str | None, option("MODEL", "Show what the same tokens would cost on this model.")]
+ShowContent = Annotated[bool, flag("Show the start of the largest tool results.")]
 
 
 def audit(
-    paths: finding.Paths = None,
+    paths: finding.Paths = (),
     since: finding.Since = None,
     until: finding.Until = None,
     window: shared.Window = None,

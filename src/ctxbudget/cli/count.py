@@ -1,21 +1,20 @@
 """`ctxbudget count`."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
-import typer
-
 from ctxbudget.cli import shared
+from ctxbudget.cli.parameters import argument, option
 from ctxbudget.render.words import printable
 
-Files = Annotated[list[str] | None, typer.Argument(metavar="FILE", help="Text files. By default, standard input.")]
+Files = Annotated[Sequence[str], argument("[FILE]...", "Text files. By default, standard input.")]
 Tokenizer = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="A tokenizer's name, such as o200k_base, or the path of a tokenizer.json."),
+    str | None, option("NAME", "A tokenizer's name, such as o200k_base, or the path of a tokenizer.json.")
 ]
 
 
 def count(
-    files: Files = None,
+    files: Files = (),
     tokenizer: Tokenizer = None,
     provider: shared.Provider = None,
     model: shared.Model = None,

@@ -2,24 +2,19 @@
 
 from typing import Annotated
 
-import typer
+import click
 
+from ctxbudget.cli.parameters import command, option
 from ctxbudget.render.words import printable
 
-Name = Annotated[str, typer.Option("--profile", metavar="NAME", help="A profile under DSH_HOME, such as web or sdk.")]
-Program = Annotated[
-    str | None, typer.Option("--dsh", metavar="PROGRAM", help="The DSH executable. By default, dsh on PATH.")
-]
-Settings = Annotated[
-    str | None, typer.Option("--config", metavar="FILE", help="A configuration file to copy into the profile.")
-]
-Unused = Annotated[str | None, typer.Option("--config", hidden=True)]  # every command takes it
-
-dsh = typer.Typer(name="dsh", rich_markup_mode=None)
+Name = Annotated[str, option("NAME", "A profile under DSH_HOME, such as web or sdk.")]
+Program = Annotated[str | None, option("PROGRAM", "The DSH executable. By default, dsh on PATH.", spelled="--dsh")]
+Settings = Annotated[str | None, option("FILE", "A configuration file to copy into the profile.")]
+Unused = Annotated[str | None, option("FILE", None, hidden=True)]  # every command takes it
 
 
-@dsh.callback()
-def _group() -> None:
+@click.group(no_args_is_help=False)
+def dsh() -> None:
     """Manage the plug-in for DeepSeek Harness (DSH).
 
     \b
@@ -29,7 +24,6 @@ def _group() -> None:
     """
 
 
-@dsh.command()
 def install(profile: Name, program: Program = None, config: Settings = None) -> None:
     """Install the plug-in in a DSH profile.
 
@@ -49,7 +43,6 @@ def install(profile: Name, program: Program = None, config: Settings = None) -> 
     print(f"Installed for DSH {version}. Restart DSH to load the plug-in. Settings go in {printable(found.patch)}")
 
 
-@dsh.command()
 def uninstall(profile: Name, config: Unused = None) -> None:
     """Remove the plug-in from a DSH profile.
 
@@ -66,8 +59,7 @@ def uninstall(profile: Name, config: Unused = None) -> None:
     print("Removed from" if uninstall(found) else "Nothing is installed in", printable(found.folder))
 
 
-@dsh.command()
-def doctor(profile: Name, program: Program = None, config: Unused = None) -> None:
+def doctor(profile: Name, program: Program = None, config: Unused = None) -> int:
     """Check that the plug-in works.
 
     Starts DSH with the plug-in, prints each check, and exits with 1 if a check fails.
@@ -82,5 +74,8 @@ def doctor(profile: Name, program: Program = None, config: Unused = None) -> Non
     findings = list(examine(Profile.named(profile, program)))
     for subject, problem in findings:
         print(f"FAIL  {printable(subject)}: {printable(problem)}" if problem else f"ok    {printable(subject)}")
-    if any(problem for _, problem in findings):
-        raise typer.Exit(1)
+    return int(any(problem for _, problem in findings))
+
+
+for each in (install, uninstall, doctor):
+    dsh.add_command(command(each))

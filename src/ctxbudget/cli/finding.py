@@ -10,8 +10,9 @@ from contextlib import ExitStack, contextmanager
 from datetime import date, timedelta
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+import click
 
+from ctxbudget.cli.parameters import argument, option
 from ctxbudget.cli.shared import progress_bar, say
 from ctxbudget.render.words import counted, printable
 
@@ -35,50 +36,39 @@ def _days(text: str) -> tuple[date, date]:
             return date(year, month, 1), date(year + month // 12, month % 12 + 1, 1) - timedelta(1)
     except ValueError:
         pass
-    raise typer.BadParameter(f"{text!r} is not a date such as 2026-03-31, 2026-03, today, yesterday or 7d")
+    raise click.BadParameter(f"{text!r} is not a date such as 2026-03-31, 2026-03, today, yesterday or 7d")
 
 
 Paths = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="PATH",
-        help="Logs, folders or stores; - is standard input. By default, every agent's logs and ctxbudget's store.",
-        show_default=False,
+    Sequence[str],
+    argument(
+        "[PATH]...",
+        "Logs, folders or stores; - is standard input. By default, every agent's logs and ctxbudget's store.",
     ),
 ]
-Store = Annotated[
-    str | None,
-    typer.Option("--store", metavar="STORE", help="A SQLite path or a postgresql:// URL, read as one more PATH."),
-]
+Store = Annotated[str | None, option("STORE", "A SQLite path or a postgresql:// URL, read as one more PATH.")]
 Since = Annotated[
     date | None,
-    typer.Option(
-        "--since",
-        metavar="DATE",
-        parser=lambda text: _days(text)[0],
-        help="The first day, in local time: 2026-03-31, 2026-03, today, yesterday, or 7d for seven days ago.",
+    option(
+        "DATE",
+        "The first day, in local time: 2026-03-31, 2026-03, today, yesterday, or 7d for seven days ago.",
+        type=lambda text: _days(text)[0],
     ),
 ]
 Until = Annotated[
-    date | None,
-    typer.Option(
-        "--until",
-        metavar="DATE",
-        parser=lambda text: _days(text)[1],
-        help="The last day (inclusive), written as for --since.",
-    ),
+    date | None, option("DATE", "The last day (inclusive), written as for --since.", type=lambda text: _days(text)[1])
 ]
 
 
-def with_store(paths: list[str] | None, store: str | None) -> list[str] | None:
-    return paths if store is None else [*(paths or ()), os.path.expanduser(store)]  # noqa: PTH111 - a URL is no Path
+def with_store(paths: Sequence[str], store: str | None) -> Sequence[str]:
+    return paths if store is None else [*paths, os.path.expanduser(store)]  # noqa: PTH111 - a URL is no Path
 
 
-def find(paths: Sequence[str] | None) -> "Found":
+def find(paths: Sequence[str]) -> "Found":
     """The sources at `paths`. With no path, standard error is told what was found, or else where was searched."""
     from ctxbudget.usage import find_sources
 
-    found = find_sources(paths or ())
+    found = find_sources(paths)
     for place in found.places:
         if place.files:
             say(f"found {place.title}: {counted(place.files, 'file')} in {place.path}")

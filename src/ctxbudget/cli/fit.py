@@ -3,13 +3,12 @@
 import sys
 from typing import Annotated
 
-import typer
-
 from ctxbudget.cli import shared
+from ctxbudget.cli.parameters import argument, flag
 from ctxbudget.errors import CannotFit, ConfigError, InputError
 
-File = Annotated[str, typer.Argument(metavar="FILE", help="A request body or a message list; - is standard input.")]
-Now = Annotated[bool, typer.Option("--now", help="Compact even if the request is below the threshold.")]
+File = Annotated[str, argument("FILE", "A request body or a message list; - is standard input.")]
+Now = Annotated[bool, flag("Compact even if the request is below the threshold.")]
 
 
 def fit(

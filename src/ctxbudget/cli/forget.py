@@ -5,18 +5,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from ctxbudget.cli import proxying, shared
+from ctxbudget.cli.parameters import argument, option
 from ctxbudget.errors import InputError
 from ctxbudget.render.words import counted, printable
 
-Name = Annotated[str | None, typer.Argument(metavar="NAME", help="The conversation to delete.")]
+Name = Annotated[str | None, argument("[NAME]", "The conversation to delete.")]
 Before = Annotated[
-    str | None,
-    typer.Option(metavar="DATE", help="Delete what has been idle since 2027-01-31 (local time) or 2027-01-31T12:00Z."),
+    str | None, option("DATE", "Delete what has been idle since 2027-01-31 (local time) or 2027-01-31T12:00Z.")
 ]
-Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Delete NAME only for this tenant.")]
+Tenant = Annotated[str | None, option("NAME", "Delete NAME only for this tenant.")]
 
 
 def forget(

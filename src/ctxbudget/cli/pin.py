@@ -1,39 +1,32 @@
 """`ctxbudget pin` and `ctxbudget unpin`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from ctxbudget.cli import proxying
+from ctxbudget.cli.parameters import argument, option
 from ctxbudget.errors import InputError
 from ctxbudget.render.words import printable
 
 if TYPE_CHECKING:
     from ctxbudget.conversation import Conversation
 
-Key = Annotated[str, typer.Argument(metavar="KEY", help="The key that the fact was pinned under.")]
-AnyKey = Annotated[
-    str | None, typer.Argument(metavar="KEY", help="A short name for the fact. Reusing a key replaces its fact.")
-]
-Text = Annotated[list[str] | None, typer.Argument(metavar="TEXT", help="The fact to pin.")]
+Key = Annotated[str, argument("KEY", "The key that the fact was pinned under.")]
+AnyKey = Annotated[str | None, argument("[KEY]", "A short name for the fact. Reusing a key replaces its fact.")]
+Text = Annotated[Sequence[str], argument("[TEXT]...", "The fact to pin.")]
 Name = Annotated[
     str | None,
-    typer.Option(
-        "--conversation",
-        metavar="NAME",
-        help="A conversation's name or session id. By default, the running conversation.",
+    option(
+        "NAME", "A conversation's name or session id. By default, the running conversation.", spelled="--conversation"
     ),
 ]
-Tenant = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The conversation's tenant, if several tenants use the same name.")
-]
+Tenant = Annotated[str | None, option("NAME", "The conversation's tenant, if several tenants use the same name.")]
 
 
 def pin(
-    key: AnyKey = None, text: Text = None, name: Name = None, tenant: Tenant = None, store: proxying.Store = None
+    key: AnyKey = None, text: Text = (), name: Name = None, tenant: Tenant = None, store: proxying.Store = None
 ) -> None:
     """Keep a fact in every request of a running conversation.
 

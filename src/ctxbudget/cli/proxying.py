@@ -6,9 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from ctxbudget.cli import shared
+from ctxbudget.cli.parameters import flag, option, within
 from ctxbudget.errors import ConfigError, InputError, missing_extra
 
 if TYPE_CHECKING:
@@ -16,34 +15,29 @@ if TYPE_CHECKING:
 
 RETENTION, TIMEOUT, MEMORY = 30, 600, 256
 
+
 Provider = Annotated[
-    str | None,
-    typer.Option(metavar="NAME", help="The provider, such as openai. By default, detected from the upstream's URL."),
+    str | None, option("NAME", "The provider, such as openai. By default, detected from the upstream's URL.")
 ]
 Store = Annotated[
     str | None,
-    typer.Option(
-        "--store",
-        metavar="STORE",
+    option(
+        "STORE",
+        "A SQLite path, a postgresql:// URL or :memory:. By default, a file in your data folder.",
         envvar="CTXBUDGET_STORE",
-        help="A SQLite path, a postgresql:// URL or :memory:. By default, a file in your data folder.",
     ),
 ]
 Retention = Annotated[
     int,
-    typer.Option(
-        metavar="DAYS", min=0, max=36500, help="Delete conversations that are idle for this many days; 0 keeps them."
-    ),
+    option("DAYS", "Delete conversations that are idle for this many days; 0 keeps them.", type=within(0, 36500)),
 ]
-Observe = Annotated[bool, typer.Option("--observe", help="Only count tokens and record usage; never edit a request.")]
-NoSummaries = Annotated[bool, typer.Option("--no-summaries", help="Compact without asking the model for a summary.")]
+Observe = Annotated[bool, flag("Only count tokens and record usage; never edit a request.")]
+NoSummaries = Annotated[bool, flag("Compact without asking the model for a summary.")]
 Timeout = Annotated[
-    float, typer.Option(metavar="SECONDS", min=0.1, help="Give up when the provider sends nothing for this long.")
+    float, option("SECONDS", "Give up when the provider sends nothing for this long.", type=within(0.1))
 ]
-Memory = Annotated[int, typer.Option(metavar="MB", min=1, help="The memory limit for cached conversations.")]
-ConfigFile = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A configuration file. By default, no file is read.")
-]
+Memory = Annotated[int, option("MB", "The memory limit for cached conversations.", type=within(1))]
+ConfigFile = Annotated[str | None, option("FILE", "A configuration file. By default, no file is read.")]
 
 
 def proxy_options(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,18 +1,15 @@
 """`ctxbudget run`."""
 
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated
 
-import typer
-
 from ctxbudget.cli import proxying, shared, ui
+from ctxbudget.cli.parameters import argument, option
 
-Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The agent, with its own arguments.")]
-AgentName = Annotated[
-    str | None,
-    typer.Option("--agent", metavar="NAME", help="The agent that COMMAND starts, such as codex. Detected by default."),
-]
+Command = Annotated[Sequence[str], argument("-- COMMAND...", "The agent, with its own arguments.")]
+AgentName = Annotated[str | None, option("NAME", "The agent that COMMAND starts, such as codex. Detected by default.")]
 
 
 def run(

@@ -2,30 +2,29 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from ctxbudget.cli import proxying, shared, ui
+from ctxbudget.cli.parameters import option, within
 from ctxbudget.errors import ConfigError
 
 if TYPE_CHECKING:
     from ctxbudget.integrations.proxy.upstream import Upstream
 
 Upstreams = Annotated[
-    list[str],
-    typer.Option(
-        "--upstream",
-        metavar="URL",
-        help="The provider's base URL, such as https://api.openai.com. For several providers, repeat the option as "
+    Sequence[str],
+    option(
+        "URL",
+        "The provider's base URL, such as https://api.openai.com. For several providers, repeat the option as "
         "NAME=URL; each is served under /NAME. Append ,provider=NAME or ,window=N to set those for one URL.",
+        multiple=True,
     ),
 ]
-Port = Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port to listen on; 0 picks a free port.")]
-Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")]
+Port = Annotated[int, option("N", "The port to listen on; 0 picks a free port.", type=within(0, 65535))]
+Host = Annotated[str, option("ADDRESS", "The address to listen on.")]
 AllowHost = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME", help="Another host name to accept in Host and Origin headers, on loopback."),
+    Sequence[str], option("NAME", "Another host name to accept in Host and Origin headers, on loopback.", multiple=True)
 ]
 
 
@@ -33,7 +32,7 @@ def serve(
     upstream: Upstreams,
     port: Port = 8787,
     host: Host = "127.0.0.1",
-    allow_host: AllowHost = None,
+    allow_host: AllowHost = (),
     window: shared.Window = None,
     strategy: shared.Strategy = None,
     provider: proxying.Provider = None,
@@ -60,7 +59,7 @@ def serve(
         from ctxbudget.integrations.proxy.server import Proxy
 
     upstreams, store = _upstreams(upstream), store or proxying.default_store()
-    proxy = Proxy(by_name(upstreams), store, allowed_hosts=allow_host or (), **proxying.proxy_options(locals()))
+    proxy = Proxy(by_name(upstreams), store, allowed_hosts=allow_host, **proxying.proxy_options(locals()))
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("ctxbudget").setLevel(logging.INFO)
 
@@ -76,7 +75,7 @@ def serve(
     proxy.run(host, port, announce)
 
 
-def _upstreams(values: list[str]) -> dict[str, "Upstream"]:
+def _upstreams(values: Sequence[str]) -> dict[str, "Upstream"]:
     """By name. No message repeats a URL, which may hold a key by mistake."""
     from ctxbudget.integrations.proxy.upstream import Upstream
 

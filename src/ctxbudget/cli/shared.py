@@ -8,8 +8,9 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
 
-import typer
+import click
 
+from ctxbudget.cli.parameters import argument, flag, option, within
 from ctxbudget.errors import InputError
 from ctxbudget.render.words import counted, printable
 
@@ -23,10 +24,6 @@ if TYPE_CHECKING:
     from ctxbudget.config import Config
 
 
-def _option(name: str, metavar: str, help: str, **more: Any) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, show_default=False, **more)
-
-
 def tokens(text: str) -> int:
     """A number of tokens as people write it. "128.000" is refused, since it means 128,000 in some countries."""
     if found := re.fullmatch(r"(\d{1,7}(?:\.\d{1,2})?)([km])", text.strip().lower()):
@@ -34,9 +31,9 @@ def tokens(text: str) -> int:
     elif re.fullmatch(r"\d{1,11}|\d{1,3}(?:[,_]\d{3}){1,3}", text.strip()):
         number = int(text.replace(",", ""))
     else:
-        raise typer.BadParameter(f"{text!r} is not a number of tokens such as 128000, 128,000, 128k or 1M")
+        raise click.BadParameter(f"{text!r} is not a number of tokens such as 128000, 128,000, 128k or 1M")
     if not 0 < number <= 10**10:
-        raise typer.BadParameter(f"{text!r} is not between 1 and {10**10:,}")
+        raise click.BadParameter(f"{text!r} is not between 1 and {10**10:,}")
     return number
 
 
@@ -44,41 +41,36 @@ def strategy(name: str) -> str:
     from ctxbudget.compaction.strategies import STRATEGIES
 
     if name not in STRATEGIES:
-        raise typer.BadParameter(f"{name!r} is not one of {', '.join(STRATEGIES)}")
+        raise click.BadParameter(f"{name!r} is not one of {', '.join(STRATEGIES)}")
     return name
 
 
-Paths = Annotated[list[str], typer.Argument(metavar="PATH", help="Files or folders; - is standard input.")]
+Paths = Annotated[Sequence[str], argument("PATH...", "Files or folders; - is standard input.")]
 ConfigFile = Annotated[
-    str | None, _option("--config", "FILE", "A configuration file. By default, ./ctxbudget.toml or ./pyproject.toml.")
+    str | None, option("FILE", "A configuration file. By default, ./ctxbudget.toml or ./pyproject.toml.")
 ]
-Window = Annotated[
-    int | None, _option("--window", "N", "The context window in tokens, as 128000 or 128k.", parser=tokens)
-]
-Provider = Annotated[str | None, _option("--provider", "NAME", "The provider. By default, the model's maker.")]
-Model = Annotated[str | None, _option("--model", "NAME", "The model. Overrides the model named in the input.")]
+Window = Annotated[int | None, option("N", "The context window in tokens, as 128000 or 128k.", type=tokens)]
+Provider = Annotated[str | None, option("NAME", "The provider. By default, the model's maker.")]
+Model = Annotated[str | None, option("NAME", "The model. Overrides the model named in the input.")]
 Format = Annotated[
     str | None,
-    _option(
-        "--format",
-        "NAME",
-        "openai-chat, openai-responses, anthropic, gemini, bedrock-converse or ollama. Detected by default.",
+    option(
+        "NAME", "openai-chat, openai-responses, anthropic, gemini, bedrock-converse or ollama. Detected by default."
     ),
 ]
 Strategy = Annotated[
     str | None,
-    _option(
-        "--strategy",
+    option(
         "NAME",
         "When to compact: window (when the window is nearly full) or cost (as soon as compacting saves money).",
-        parser=strategy,
+        type=strategy,
     ),
 ]
 Jobs = Annotated[
-    int | None, _option("--jobs", "N", "The number of processes. By default, all cores for large input.", min=1)
+    int | None, option("N", "The number of processes. By default, all cores for large input.", type=within(1))
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Write JSON to standard output.")]
-Every = Annotated[bool, typer.Option("--all", help="Show every row of the tables and lists.")]
+AsJson = Annotated[bool, flag("Write JSON to standard output.", spelled="--json")]
+Every = Annotated[bool, flag("Show every row of the tables and lists.", spelled="--all")]
 
 MOST_SKIPPED = 5
 WORTH_A_PROCESS = 16 << 20  # bytes of logs that repay starting one and loading its tokenizer

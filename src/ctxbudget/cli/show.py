@@ -5,14 +5,13 @@ import sys
 from contextlib import closing
 from typing import Annotated
 
-import typer
-
 from ctxbudget.cli import proxying
+from ctxbudget.cli.parameters import argument, option
 from ctxbudget.errors import InputError
 from ctxbudget.render.words import printable
 
-Ref = Annotated[str, typer.Argument(metavar="REF", help="The 16-character ref that the shortened text gives.")]
-Query = Annotated[str | None, typer.Option(metavar="TEXT", help="Show only the passages that contain this text.")]
+Ref = Annotated[str, argument("REF", "The 16-character ref that the shortened text gives.")]
+Query = Annotated[str | None, option("TEXT", "Show only the passages that contain this text.")]
 
 
 def show(ref: Ref, query: Query = None, store: proxying.Store = None) -> None:

@@ -5,11 +5,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from ctxbudget.cli import proxying
+from ctxbudget.cli.parameters import option
 
-Conversation = Annotated[str | None, typer.Option(metavar="NAME", help="A conversation's name or session id.")]
+Conversation = Annotated[str | None, option("NAME", "A conversation's name or session id.")]
 
 
 def status(conversation: Conversation = None, store: proxying.Store = None, config: proxying.ConfigFile = None) -> None:

@@ -2,20 +2,16 @@
 
 from typing import Annotated
 
-import typer
-
 from ctxbudget.cli import shared
+from ctxbudget.cli.parameters import flag, option, within
 from ctxbudget.errors import InputError
 
-Tighten = Annotated[bool, typer.Option("--tighten", help="Print the definitions without their redundant keywords.")]
-Flatten = Annotated[
-    bool,
-    typer.Option("--flatten", help="Like --tighten, and also flatten nested arguments. Tool handlers must change."),
-]
+Tighten = Annotated[bool, flag("Print the definitions without their redundant keywords.")]
+Flatten = Annotated[bool, flag("Like --tighten, and also flatten nested arguments. Tool handlers must change.")]
 Number = Annotated[
-    int, typer.Option("--set", metavar="N", min=1, help="Which tool set to show, if the input has several.")
+    int, option("N", "Which tool set to show, if the input has several.", spelled="--set", type=within(1))
 ]
-ShowContent = Annotated[bool, typer.Option("--show-content", help="Show descriptions and flattened schemas.")]
+ShowContent = Annotated[bool, flag("Show descriptions and flattened schemas.")]
 
 
 def tools(

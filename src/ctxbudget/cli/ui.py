@@ -4,12 +4,12 @@ import os
 import shlex
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from ctxbudget.cli import finding, proxying, shared
+from ctxbudget.cli.parameters import argument, flag, option, within
 from ctxbudget.errors import ConfigError, InputError
 
 if TYPE_CHECKING:
@@ -19,24 +19,18 @@ if TYPE_CHECKING:
 PORT = 8788
 
 Paths = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="PATH",
-        help="Logs, folders or stores. By default, every agent's logs and ctxbudget's store.",
-        show_default=False,
-    ),
+    Sequence[str],
+    argument("[PATH]...", "Logs, folders or stores. By default, every agent's logs and ctxbudget's store."),
 ]
 Port = Annotated[
     int | None,
-    typer.Option(
-        metavar="N", min=0, max=65535, help=f"The port. By default {PORT}, or a free port if {PORT} is taken."
-    ),
+    option("N", f"The port. By default {PORT}, or a free port if {PORT} is taken.", type=within(0, 65535)),
 ]
-NoOpen = Annotated[bool, typer.Option("--no-open", help="Print the address without opening a browser.")]
+NoOpen = Annotated[bool, flag("Print the address without opening a browser.")]
 
 
 def ui(
-    paths: Paths = None,
+    paths: Paths = (),
     port: Port = None,
     no_open: NoOpen = False,
     window: shared.Window = None,
@@ -62,7 +56,7 @@ def ui(
         if not os.path.isfile(path):  # noqa: PTH113 - it never raises
             raise InputError(f"{path}: the page reads its logs again as they grow, so give a file and not a pipe")
     with finding.progress("Reading", sum(source.size for source in found.sources)) as advance:
-        library = Library(paths or (), options, default_index(), advance)
+        library = Library(paths, options, default_index(), advance)
     with closing(library), _listening(library, port) as server, suppress(KeyboardInterrupt):
         print(f"The page is at {server.url}", flush=True)
         shared.say("press Ctrl+C to stop")

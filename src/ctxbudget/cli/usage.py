@@ -4,28 +4,24 @@ import sys
 from contextlib import nullcontext
 from typing import Annotated
 
-import typer
-
 from ctxbudget.cli import finding, shared
+from ctxbudget.cli.parameters import flag, option
 from ctxbudget.errors import InputError
 from ctxbudget.render.words import counted
 
 By = Annotated[
     str,
-    typer.Option(
-        "--by",
-        metavar="GROUP",
-        help="Group by day, week, month, project, model, agent, conversation, tenant or file; or several: day,model.",
+    option(
+        "GROUP",
+        "Group by day, week, month, project, model, agent, conversation, tenant or file; or several: day,model.",
     ),
 ]
-Csv = Annotated[
-    str | None, typer.Option("--csv", metavar="FILE", help="Also write the rows as CSV; - is standard output.")
-]
-NoIndex = Annotated[bool, typer.Option("--no-index", help="Read every log again, and do not use or save the index.")]
+Csv = Annotated[str | None, option("FILE", "Also write the rows as CSV; - is standard output.")]
+NoIndex = Annotated[bool, flag("Read every log again, and do not use or save the index.")]
 
 
 def usage(
-    paths: finding.Paths = None,
+    paths: finding.Paths = (),
     by: By = "day",
     since: finding.Since = None,
     until: finding.Until = None,
@@ -52,7 +48,7 @@ def usage(
         raise InputError("only one of --json and --csv can write to standard output")
     groups, period = groups_in(by), Period(since, until)
     settings, index = shared.settings(config), None if no_index else default_index()
-    with shared.output(csv, paths or ()) if csv else nullcontext() as table:
+    with shared.output(csv, paths) if csv else nullcontext() as table:
         found = finding.find(paths)
         with finding.progress("Reading", sum(source.size for source in found.sources)) as advance:
             report = read_usage(
