@@ -19,6 +19,7 @@ from ctxbudget.harnesses.starting import (
     read_settings,
     setting,
     table,
+    variables_in,
     whole_number,
 )
 
@@ -34,6 +35,9 @@ _WINDOWS = {
 _LONG = r"gpt-(?:5\.[6-9]|[6-9]|daybreak-blue)"  # models that take more than Codex gives them
 _LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
 _SYSTEM = Path("/etc/codex")
+# Codex takes a base URL only as an argument, but can take a header from a variable.
+_SECRET = "CTXBUDGET_SECRET"
+_PROJECT = "OPENAI_PROJECT"  # its built-in provider can be given no new header, and sends this as OpenAI-Project
 
 
 def limits(
@@ -66,17 +70,19 @@ def launch(start: Start) -> Launch:
         name = start.option("--local-provider") or config.get("oss_provider") or ""
         if not name:
             raise CannotRoute("with --oss, give --local-provider too")
-    variables, overrides = {}, []
+    variables, overrides = {_SECRET: start.secret}, []
     if name in _LOCAL_PORTS:
         port = start.environment.get("CODEX_OSS_PORT") or _LOCAL_PORTS[name]
         url = start.environment.get("CODEX_OSS_BASE_URL") or f"http://localhost:{port}/v1"
         variables["CODEX_OSS_BASE_URL"] = start.route(url)
     else:
-        overrides = ["-c", _override(start, home, config, name)]
+        overrides = _overrides(start, home, config, name)
     # A resumed session goes back to the provider that it began with.
     for other in sorted({"openai", *table(config, "model_providers")} - {name, *_LOCAL_PORTS}):
         with suppress(CannotRoute):
-            overrides += [] if "." in other else ["-c", _override(start, home, config, other)]
+            overrides += [] if "." in other else _overrides(start, home, config, other)
+    if any(word.startswith("openai_base_url=") for word in overrides):
+        variables[_PROJECT] = start.secret + start.environment.get(_PROJECT, "").strip()
     # A subcommand's own -c options replace those before it, so ours go beside the user's last.
     at = max((place.stop for place, _ in start.options("-c", "--config")), default=0)
     models = read_settings(home / str(config.get("model_catalog_json") or "models_cache.json")).get("models") or ()
@@ -84,25 +90,34 @@ def launch(start: Start) -> Launch:
     return Launch([*start.arguments[:at], *overrides, *start.arguments[at:]], variables, own)
 
 
-def _override(start: Start, home: Path, config: Mapping[str, Any], name: str) -> str:
-    """The value of the `-c` option that puts one provider behind the proxy."""
+def _overrides(start: Start, home: Path, config: Mapping[str, Any], name: str) -> list[str]:
+    """The `-c` options that put one provider behind the proxy."""
     import json
 
     if name == "openai":
+        if _PROJECT in variables_in(home / ".env"):  # which would replace ours
+            raise CannotRoute(f"{home / '.env'} sets {_PROJECT}; export it instead")
         url = config.get("openai_base_url") or _default_url(start, home, config)
-        return f"openai_base_url={json.dumps(start.route(url))}"
+        own = setting(config, "shell_environment_policy", "set", _PROJECT) or start.environment.get(_PROJECT, "")
+        for_commands = f"shell_environment_policy.set.{_PROJECT}={json.dumps(own)}"
+        return ["-c", f"openai_base_url={json.dumps(start.route_signed(url))}", "-c", for_commands]
     provider = table(config, "model_providers", name)
     if "bedrock" in name and not provider.get("env_key"):
         raise CannotRoute("requests to AWS are signed, so they cannot be changed on the way")
-    if not (provider.get("base_url") or provider.get("name")):
-        raise CannotRoute(f"model_providers.{name} has no base_url")
+    if not provider.get("name"):
+        raise CannotRoute(f"{name} is not a provider that you have set up, with a name, under model_providers")
     url = provider.get("base_url") or (
         _default_url(start, home, config) if provider.get("requires_openai_auth") else API
     )
-    address = json.dumps(start.route(url))
+    address, header = json.dumps(start.route_signed(url)), f'x-ctxbudget-secret="{_SECRET}"'
     if "." in name:  # a path is split at every dot
-        return f"model_providers={{{json.dumps(name)}={{base_url={address}}}}}"
-    return f"model_providers.{name}.base_url={address}"
+        return ["-c", f"model_providers={{{json.dumps(name)}={{base_url={address},env_http_headers={{{header}}}}}}}"]
+    return [
+        "-c",
+        f"model_providers.{name}.base_url={address}",
+        "-c",
+        f"model_providers.{name}.env_http_headers.{header}",
+    ]
 
 
 def _config(start: Start, home: Path) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """Any other program: it gets the variables that providers' SDKs and the common frameworks take a base URL from."""
 
-import re
-
-from ctxbudget.harnesses.starting import CannotRoute, Launch, Start
+from ctxbudget.harnesses.starting import CannotRoute, Launch, Start, variables_in
 
 # Each provider's variables and default. Where the user has set any of a row, only those are changed.
 _VARIABLES = {
@@ -16,8 +14,7 @@ _VARIABLES = {
 
 def launch(start: Start) -> Launch:
     file = start.folder / ".env"
-    text = file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
-    in_file = set(re.findall(r"(?m)^\s*(?:export\s+)?(\w+)\s*=[ \t]*[^\s#]", text))
+    in_file = variables_in(file)
     urls: dict[str, str] = {}
     for names, default in _VARIABLES.items():
         given = {name: start.environment[name] for name in names if start.environment.get(name)}

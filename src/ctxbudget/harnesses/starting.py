@@ -45,6 +45,8 @@ class Start:
     home: Path
     route: Callable[[str], str]  # the address at which the proxy forwards to a base URL
     route_any: Callable[[], str]  # the address at which it forwards model calls to any host
+    route_signed: Callable[[str], str]  # an address that may be an argument, which other users of the machine can read
+    secret: str  # must then start the value of a header, from which the proxy removes it
     private: Path  # deleted when the run ends
     cut: Path  # has the text that was cut, which the agent must be allowed to read
 
@@ -95,6 +97,12 @@ def read_settings(path: Path) -> dict[str, Any]:
     except (OSError, ValueError) as error:
         # To go on without the file could send the user's key to the wrong host.
         raise CannotRoute(f"{path} cannot be read: {getattr(error, 'strerror', error)}") from None
+
+
+def variables_in(dotenv: Path) -> set[str]:
+    """The names that a .env file sets."""
+    text = dotenv.read_text(encoding="utf-8-sig", errors="replace") if dotenv.is_file() else ""
+    return set(re.findall(r"(?m)^\s*(?:export\s+)?(\w+)\s*=[ \t]*[^\s#]", text))
 
 
 def parse_settings(text: str) -> dict[str, Any]:

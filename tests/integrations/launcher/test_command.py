@@ -149,9 +149,10 @@ def test_codex_goes_where_its_provider_and_sign_in_say(start, command, files, ex
 
 
 def test_codex_s_other_providers_are_routed_too_since_a_resumed_session_may_use_one(start):
-    others = '[model_providers.old]\nbase_url = "http://old/v1"\n[model_providers.broken]\nbase_url = "soon"\n'
+    others = '[model_providers.old]\nname = "Old"\nbase_url = "http://old/v1"\n'
+    others += '[model_providers.broken]\nname = "Broken"\nbase_url = "soon"\n'
     files = {"home/.codex/config.toml": CODEX_GATEWAY + others, "home/.codex/auth.json": {"OPENAI_API_KEY": "k"}}
-    overrides = dict(word.split("=", 1) for word in start("codex resume", files).command if "=" in word)
+    overrides = dict(word.split("=", 1) for word in start("codex resume", files).command if "base_url=" in word)
     assert {key: upstream(address) for key, address in overrides.items()} == {
         "model_providers.mine.base_url": GATEWAY,
         "model_providers.old.base_url": "http://old/v1",
@@ -199,6 +200,7 @@ def test_a_request_tells_its_agent_s_limits(agent, model, beta, expected):
         ("claude", {}, {"ANTHROPIC_BASE_URL": "gateway.example"}, "not an http"),
         ("claude", {}, {"ANTHROPIC_BASE_URL": "https://me:hunter2@gateway.example"}, "password"),
         ("codex", {}, {}, "codex login"),
+        ("codex", {"home/.codex/.env": "OPENAI_PROJECT=proj_7"}, {}, "export it instead"),
         ("codex --remote ws://localhost:1", {}, {}, "outside this command"),
         ("gemini", {"home/.gemini/settings.json": GOOGLE_SIGN_IN}, {}, "Google sign-in"),
         ("qwen", {}, {"QWEN_SANDBOX": "docker"}, "container"),

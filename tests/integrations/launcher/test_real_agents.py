@@ -4,6 +4,8 @@ import json
 import re
 from contextlib import contextmanager
 
+import pytest
+
 from tests.integrations.launcher.real_agents import TASK, Directed, Machine, needs, shell
 from tests.support.provider_server import ProviderServer
 
@@ -91,6 +93,31 @@ def test_codex_reads_back_what_was_cut_with_encrypted_reasoning(tmp_path):
     del provider.log[-1]
     check_the_run(done, provider, 64_000)
     assert "encrypted_content" in text(provider.turns[-1].request)
+
+
+@needs("codex")
+@pytest.mark.parametrize(("provider_name", "project"), [("openai", None), ("openai", "proj_7"), ("my.own", None)])
+def test_codex_signs_its_requests_and_neither_the_upstream_nor_its_arguments_get_the_secret(
+    tmp_path, provider_name, project
+):
+    def script():
+        yield
+        request = yield shell('echo "[$OPENAI_PROJECT]" "($CTXBUDGET_SECRET)" $(ps -ww -o args= -p $PPID)')
+        yield newest(request)
+
+    with ProviderServer(Directed("openai-responses", script(), window=872_000)) as server:
+        machine = Machine(tmp_path, server.url)
+        own = f'[model_providers."my.own"]\nname = "own"\nbase_url = "{server.url}/v1"\nenv_key = "OPENAI_API_KEY"\n'
+        config = machine.settings[path := machine.home / ".codex/config.toml"].replace("test", provider_name, 1)
+        path.write_text(f'openai_base_url = "{server.url}/v1"\n{config}{own}')
+        machine.environment |= {"CODEX_API_KEY": "fake-key"} | ({"OPENAI_PROJECT": project} if project else {})
+        done = machine.run("--", *CODEX, TASK)
+    seen, secret, arguments = re.search(r"\[(\w*)\] \((\w+)\) (.*)", done.stdout).groups()
+    assert (seen, "ctxbudget: 2 requests" in done.stderr) == (project or "", True)
+    assert "127.0.0.1" in arguments and secret not in arguments
+    assert all(
+        each.headers["openai-project"] == project and secret not in str(each.headers) for each in server.received
+    )
 
 
 def reads(count, read):

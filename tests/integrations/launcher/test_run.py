@@ -43,16 +43,13 @@ const body = JSON.stringify({ model: "gpt-4o", max_tokens: 99, messages: [{ role
   require("http").request(options, (answer) => console.log(answer.resume().statusCode)).end(body);
 })();
 """
-AS_TWO_USERS = f"""
-import encodings.idna, os, sys
-os.environ["OPENAI_BASE_URL"] = sys.argv[2].split('"')[1]
-for user in (0, 65534, 0):
-    os.seteuid(user)
-    try:
-        exec({ASKS!r})
-        print("served")
-    except OSError:
-        print("turned away")
+WITH_AND_WITHOUT = """
+import os, sys, httpx2
+secret, url = os.environ["OPENAI_PROJECT"], sys.argv[2].split('"')[1] + "/chat/completions"
+assert secret not in str(sys.argv)
+body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}
+for value in ("", "0" * len(secret), secret[:-1], secret):
+    print(httpx2.post(url, json=body, headers={"openai-project": value}, trust_env=False).status_code)
 """
 WAITS = "import os, sys; print(os.getpid(), flush=True); sys.stdin.read()"
 
@@ -126,15 +123,16 @@ def test_a_node_agent_s_model_calls_are_redirected_and_nothing_else_is(command, 
     assert [each.path for each in server.received] == ["/v1/chat/completions", "/messages", "/v1/messages?beta=true"]
 
 
-@pytest.mark.skipif(sys.platform != "linux" or os.geteuid(), reason="it takes root on Linux to be two users")
-def test_an_address_that_is_in_the_agent_s_arguments_serves_no_other_user(command, monkeypatch, tmp_path):
-    (codex := tmp_path / "codex").write_text(f"#!{sys.executable}\n{AS_TWO_USERS}")
+@posix
+def test_an_address_that_is_in_the_agent_s_arguments_serves_nobody_without_the_secret(command, monkeypatch, tmp_path):
+    (codex := tmp_path / "codex").write_text(f"#!{sys.executable}\n{WITH_AND_WITHOUT}")
     codex.chmod(0o755)
     monkeypatch.setenv("CODEX_HOME", str(tmp_path))
     with ProviderServer() as server:
         (tmp_path / "config.toml").write_text(f'openai_base_url = "{server.url}/v1"')
         done = subprocess.run([*command("")[:5], codex], capture_output=True, text=True)
-    assert (done.stdout, len(server.received)) == ("served\nturned away\nserved\n", 2)
+    assert done.stdout.split() == ["404", "404", "404", "200"], done.stderr
+    assert [each.headers["openai-project"] for each in server.received] == [None]
 
 
 @posix

@@ -57,9 +57,9 @@ def find_agent(command: Sequence[str], name: str | None = None, environment: Map
 
 
 def routed(agent: Agent, addresses: Addresses, private: Path, cut: Path) -> Routed:
-    given, route, route_any = agent.environment, addresses.route, addresses.route_any
+    given, routes = agent.environment, (addresses.route, addresses.route_any, addresses.route_signed)
     home = Path(given.get("USERPROFILE" if os.name == "nt" else "HOME") or Path.home())
-    start = Start(agent.program, agent.arguments, given, Path.cwd(), home, route, route_any, private, cut)
+    start = Start(agent.program, agent.arguments, given, Path.cwd(), home, *routes, addresses.secret, private, cut)
     try:
         launch = ((agent.harness and agent.harness.launch) or other.launch)(start)
     except CannotRoute as error:

@@ -12,6 +12,10 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+from yarl import URL
+
 from ctxbudget.formats import endpoint_at
 from ctxbudget.harnesses.starting import CERTIFICATES
 from ctxbudget.integrations.gateway import log
@@ -33,7 +37,7 @@ def serve(
             called.set()
         return found
 
-    proxy = Proxy(noting, store, local=True, **options)
+    proxy = Proxy(noting, store, local=True, middlewares=[_verifying(addresses)], **options)
 
     async def until_stopped() -> None:
         runner = await proxy.start(sock=listener)
@@ -45,10 +49,20 @@ def serve(
     return proxy.totals.lines() if called.is_set() else []
 
 
+def _verifying(addresses: Addresses) -> Middleware:
+    @web.middleware
+    async def verify(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if found := addresses.verified(request.raw_path, request.headers.items()):
+            request = request.clone(rel_url=URL(found[0], encoded=True), headers=found[1])
+        return await handler(request)
+
+    return verify
+
+
 def router(addresses: Addresses) -> Router:
     def route(path: str) -> tuple[Upstream, str] | None:
         target = addresses.target(path)
-        # The proxy's own routes are left out: Codex takes its address as an argument, which other users can see.
+        # The proxy's own routes are left out, since every command that the agent runs inherits the address.
         if target is None or "/_ctxbudget/" in target.path or not (target.declared or endpoint_at(target.path)):
             return None
         return _upstream(target.origin), target.path

@@ -6,6 +6,7 @@ socket's queue. Nothing is written to the terminal while the agent has it.
 
 import logging
 import os
+import socket
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -17,7 +18,6 @@ from ctxbudget.errors import CtxBudgetError
 from ctxbudget.harnesses.starting import network_variables
 from ctxbudget.integrations.launcher.addresses import Addresses
 from ctxbudget.integrations.launcher.command import Agent, routed
-from ctxbudget.integrations.launcher.listener import Listener
 from ctxbudget.integrations.launcher.process import Child
 from ctxbudget.store.files import CutFiles, files_root
 
@@ -35,14 +35,13 @@ def run(agent: Agent, store: str, options: Mapping[str, Any]) -> Ended:
     if agent.calls_no_model:
         return Ended(Child([*agent.program, *agent.arguments], agent.environment).wait(), [])
     with (
-        Listener() as listener,
+        socket.create_server(("127.0.0.1", 0), backlog=1024) as listener,
         tempfile.TemporaryDirectory(prefix="ctxbudget-", ignore_cleanup_errors=True) as private,
         _held_warnings() as warnings,
     ):
         addresses = Addresses(listener.getsockname()[1])
         files = CutFiles.of(Path(private, "memory.cut") if store == ":memory:" else files_root(store), Path.cwd())
         launch = routed(agent, addresses, Path(private), files.folder)
-        listener.own_user_only = any(map(addresses.secret_is_in, launch.command))
         run_id = os.urandom(8).hex()
         # For `ctxbudget status`, `pin` and `show` inside the agent, whose commands may run in any folder.
         where = store if store == ":memory:" or "://" in store else os.path.realpath(Path(store).expanduser())

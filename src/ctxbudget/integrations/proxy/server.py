@@ -12,14 +12,14 @@ import socket
 import sys
 import threading
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import aiohttp
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 from msgspec.structs import replace
 
 from ctxbudget import jsonio
@@ -74,11 +74,13 @@ class Proxy:
         allowed_hosts: Collection[str] = (),
         run_id: str = "",
         launched: Launched | None = None,
+        middlewares: Sequence[Middleware] = (),
         **options: Any,
     ) -> None:
         self._route = by_name({"": Upstream(upstream)}) if isinstance(upstream, str) else upstream
         self._retention, self._timeout, self._local = retention, timeout, local
         self._allowed_hosts, self._on_loopback = {host_name(each) for each in allowed_hosts} - {""}, True
+        self._middlewares = [*middlewares, self._admit, self._errors]
         self._closing: set[asyncio.Task[None]] = set()
         self._launched, self._shortener = launched or Launched(), Shortener()
         self.run_id = run_id or uuid.uuid4().hex[:16]  # marks this process's rows in the ledger
@@ -109,7 +111,7 @@ class Proxy:
 
     async def start(self, host: str = "", port: int = 0, *, sock: socket.socket | None = None) -> web.AppRunner:
         """Listen on an address or on a socket that is bound already, until the runner is cleaned up."""
-        app = web.Application(client_max_size=jsonio.MAX_BYTES, middlewares=[self._admit, self._errors])
+        app = web.Application(client_max_size=jsonio.MAX_BYTES, middlewares=self._middlewares)
         app.add_routes(control.routes(self._conversation, self._store, self._metrics))
         app.router.add_route("*", "/{path:.*}", self._relay)
         app.on_response_prepare.append(self._count)
