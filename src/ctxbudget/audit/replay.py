@@ -1,8 +1,8 @@
 """A conversation as it was sent, beside what `fit` would have sent.
 
-Both sides are local counts by one meter, priced as if the provider cached all that a request shares with the start of
-the one before, until that expires by the log's own times. The replies are the recorded ones, and no model is called: a
-summary is filler, and is billed as a real one would be.
+Both sides are the engine's own local counts, priced as if the provider cached all that a request shares with the start
+of the one before, until that expires by the log's own times. The replies are the recorded ones, and no model is called:
+a summary is filler, and is billed as a real one would be.
 """
 
 import dataclasses
@@ -11,7 +11,6 @@ from functools import partial
 from typing import Any
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from ctxbudget.audit.cost import add
 from ctxbudget.audit.options import Options
@@ -20,15 +19,18 @@ from ctxbudget.audit.walk import omitted_fixed, reply_tokens
 from ctxbudget.compaction.strategies import STRATEGIES
 from ctxbudget.compaction.strategies.cache import HOUR, LOOKBACK, MINUTES, Cache, is_marked
 from ctxbudget.compaction.strategies.situation import SUMMARY
-from ctxbudget.conversation import Conversation
+from ctxbudget.conversation import Conversation, measure
+from ctxbudget.counting import count
 from ctxbudget.engine.fitted import CallContext
-from ctxbudget.engine.snapshot import common_prefix
+from ctxbudget.engine.history import History
+from ctxbudget.engine.report import Report
 from ctxbudget.errors import CannotFit, ConfigError, InputError
 from ctxbudget.formats import FORMATS
-from ctxbudget.formats.view import Reply, Usage
+from ctxbudget.formats.view import Item, Reply, Usage
 from ctxbudget.jsonio import Json
-from ctxbudget.logs import Request, Setup, Transcript
-from ctxbudget.meter import Reading, Tracker
+from ctxbudget.logs import Request, Transcript
+from ctxbudget.meter import Reading, Tally
+from ctxbudget.meter.identity import shared_start
 from ctxbudget.usage import Skipped, Source
 
 CACHED_WEIGHT = 0.1  # what a cached token counts for, where prices are left out of it
@@ -117,19 +119,23 @@ class Comparison(Struct):
         return self
 
 
-def replay_all(found: Sequence[Source], options: Options) -> Iterator[dict[str, Replayed] | Skipped]:
-    """Each conversation under every strategy, the configured one first.
+def replay_all(
+    found: Sequence[Source], options: Options, *, compare: bool = True
+) -> Iterator[dict[str, Replayed] | Skipped]:
+    """Each conversation under the configured strategy, and then under the others if they are to be compared.
 
     A request that several logs hold, as a fork holds its parent's, is a step only of the first.
     """
-    replay = partial(_replay, set[str]())
+    replay = partial(_replay, set[str](), compare)
     for source in found:
         if source.store:
             raise InputError("a store has no messages to replay; use `ctxbudget audit` for a store")
         yield from apply(replay, source, options)
 
 
-def _replay(counted: set[str], transcript: Transcript, file: str, options: Options) -> dict[str, Replayed]:
+def _replay(
+    counted: set[str], compare: bool, transcript: Transcript, file: str, options: Options
+) -> dict[str, Replayed]:
     if not (requests := [request for request in transcript.requests if request.kind != "summary"]):
         raise InputError("holds only summaries")
     setup = requests[-1].setup
@@ -143,17 +149,25 @@ def _replay(counted: set[str], transcript: Transcript, file: str, options: Optio
         hourly = any(request.reply.usage and request.reply.usage.cache_write_1h for request in requests)
         settings["cache_seconds"] = HOUR if hourly else MINUTES
     options = dataclasses.replace(options, config=options.config.with_compaction(**settings))
-    original = _Meter(options)
-    sides = {name: _Fitting(options, window, name) for name in (route.compaction.strategy, *STRATEGIES)}
+    original, chosen = _Billing(), route.compaction.strategy
+    sides = {name: _Fitting(options, window, name) for name in (chosen, *(STRATEGIES if compare else ()))}
     replays = {
         name: Replayed(transcript.id, file, route.model, window, policy.trigger, bool(padding), [], name)
         for name in sides
     }
     for number, (request, body, unchanged) in enumerate(_bodies(requests, padding), 1):
-        before, new = original.send(request, body, unchanged), not request.key or request.key not in counted
+        reports = [side.fit(request, body, unchanged) for side in sides.values()]
+        given = sides[chosen].history.tally
+        output = reply_tokens(request, given)
+        before, new = original.send(request, body, given, output), not request.key or request.key not in counted
         counted.add(request.key)
-        for name, side in sides.items():
-            step = side.step(Step(number, before, None), request, body, unchanged)
+        for (name, side), report in zip(sides.items(), reports, strict=True):
+            if report is None:
+                step = Step(number, before, None)
+            else:
+                after = side.billing.send(request, body, side.history.layout.tally, output)
+                done = report.clamped, report.compacted, report.pruned, report.folded
+                step = Step(number, before, after, *done, tuple(side.summaries))
             replays[name].requests += [step] * new
     return replays
 
@@ -162,7 +176,9 @@ class _Fitting:
     """A conversation's requests under one strategy."""
 
     def __init__(self, options: Options, window: int, strategy: str) -> None:
-        self._options, self._meter = options, _Meter(options)
+        self.billing = _Billing()
+        self.summaries: list[Sent] = []  # that the last request bought
+        self._provider = options.provider
         self._new = partial(
             Conversation,
             window=window,
@@ -172,36 +188,39 @@ class _Fitting:
             summarizer=self._summarize,
         )
         self._chats: dict[tuple[str, str | None], Conversation] = {}
-        self._last: Conversation | None = None
-        self._untouched = False
-        self._asked: list[Json] = []
+        self._last: tuple[Conversation, Request] | None = None
 
-    def _summarize(self, request: Json) -> Reply:
-        """Filler of a summary's usual length."""
-        self._asked.append(request)
-        return Reply(text=" the" * self._length(request), finished=True)
+    @property
+    def history(self) -> History:
+        """Of the last request."""
+        history = self._last and self._last[0].engine.histories.latest
+        assert history
+        return history
 
-    def _length(self, request: Json) -> int:
-        assert self._last is not None
-        limit = self._last.engine.histories.likely_format().output_limit(request)
-        return SUMMARY if limit is None else min(SUMMARY, limit // 3)
-
-    def step(self, step: Step, request: Request, body: Json, unchanged: int) -> Step:
-        format, provider = key = request.setup.format, self._options.provider or request.setup.provider
+    def fit(self, request: Request, body: Json, unchanged: int) -> Report | None:
+        """None if the request cannot be fitted."""
+        format, provider = key = request.setup.format, self._provider or request.setup.provider
         if (chat := self._chats.get(key)) is None:
             chat = self._chats[key] = self._new(provider=provider, format=format)
-        context = CallContext(time=request.time, unchanged=unchanged if chat is self._last else 0)
-        self._last, self._asked, untouched, self._untouched = chat, [], self._untouched, False
+        context = CallContext(time=request.time, unchanged=unchanged if self._last and chat is self._last[0] else 0)
+        self._last, self.summaries = (chat, request), []
         try:
-            result = chat.engine.fit(body, context)
+            return chat.engine.fit(body, context).report
         except CannotFit:
-            return step
-        summaries = tuple(self._meter.summary(request, each, self._length(each)) for each in self._asked)
-        report, self._untouched = result.report, result.sent is body
-        after = self._meter.send(request, result.sent, unchanged if untouched and self._untouched else 0)
-        return Step(
-            step.number, step.before, after, report.clamped, report.compacted, report.pruned, report.folded, summaries
-        )
+            return None
+
+    def _summarize(self, body: Json) -> Reply:
+        """Filler of a summary's usual length."""
+        assert self._last is not None
+        history = self.history
+        limit, messages = history.format.output_limit(body), history.format.messages(body)
+        length = SUMMARY if limit is None else min(SUMMARY, limit // 3)
+        tally, told = history.layout.tally, messages[history.format.lead(messages) : -1]
+        if not self.billing.has_sent:  # the range was never sent whole, and may have been pruned to fit
+            tally = tally.empty()
+            tally.extend(map(history.format.item, told))
+        self.summaries.append(self.billing.summary(self._last[1], body, tally, len(told), length))
+        return Reply(text=" the" * length, finished=True)
 
 
 def _bodies(requests: list[Request], padding: list[Json]) -> Iterator[tuple[Request, Json, int]]:
@@ -224,9 +243,16 @@ def _padding(requests: list[Request], options: Options) -> list[Json]:
     """A system message that takes the room of the fixed context that the log omits."""
     for request, body, _ in _bodies(requests, []) if requests[0].setup.omits_fixed else ():
         if request.reply.context:
-            meter = _Meter(options)
-            tokens = omitted_fixed(request, meter.send(request, body).total) or 0
-            words = tokens * 1000 // max(meter.tally.route.count(" the" * 1000), 1)
+            setup = request.setup
+            local = measure(
+                body,
+                provider=options.provider or setup.provider,
+                model=options.model,
+                format=setup.format,
+                config=options.config,
+            )
+            tokens = omitted_fixed(request, local.total) or 0
+            words = tokens * 1000 // max(count(" the" * 1000, local.tokenizer), 1)
             if words > MOST_PADDING:
                 raise InputError(
                     f"the reported usage implies {tokens:,} tokens of fixed context, which no model accepts"
@@ -235,56 +261,42 @@ def _padding(requests: list[Request], options: Options) -> list[Json]:
     return []
 
 
-class _Meter(Tracker):
-    """Counts a series of requests, and what each shares with the one before."""
+class _Billing:
+    """Prices a series of requests, each by what it shares with the one before."""
 
-    def __init__(self, options: Options) -> None:
-        super().__init__()
-        self._options = options
-        self._setup: Setup | None = None
-        self._leading: list[Any] = []
-        self._history: list[Any] = []
+    def __init__(self) -> None:
+        self._last: Reading | None = None
+        self._items: list[Item] = []  # the last request's are the first `_length`
+        self._length = 0
         self._time: float | None = None
 
-    def send(self, request: Request, body: Json, unchanged: int = 0) -> Sent:
-        format, old = FORMATS[request.setup.format], self._history
-        messages = format.messages(body)
-        lead = format.lead(messages)
-        leading = messages[:lead]
-        if request.setup is not self._setup or leading != self._leading:
-            header = format.header(body, leading)
-            if self.route is None or header != self.tally.header:
-                self.set_header(self._options.route(replace(request.setup, api=format.name)), header)
-                old.clear()
-                self.truncate(0)
-        self._setup, self._leading, tally = request.setup, leading, self.tally
-        same = min(unchanged, len(old))
-        same += common_prefix(messages[lead + same : lead + len(old)], old[same:])
-        new, follows, length = messages[lead + same :], bool(old), len(old)
-        old[same:] = new
-        kept = self.sync([format.item(message) for message in new], same)
-        cache = Cache.of(tally, format.name, body)
-        if cache.marked and length - kept > LOOKBACK:
-            kept = 0
-        shared = tally.reading(kept).total if follows and self._is_warm(request, cache) else 0
-        self._time = request.time
-        return self._priced(request, cache, tally.reading(), shared, reply_tokens(request, tally))
+    @property
+    def has_sent(self) -> bool:
+        return self._last is not None
 
-    def summary(self, request: Request, body: Json, output: int) -> Sent:
-        """The request for a summary of the start of the last one that was sent."""
-        format = FORMATS[request.setup.format]
-        if first := self.route is None:
-            self.send(request, body)
-        messages, cache = format.messages(body), Cache.of(self.tally, format.name, body)
-        now = self.tally.reading(min(len(messages) - format.lead(messages) - 1, len(self.tally.items)))
-        return self._priced(request, cache, now, now.total * (not first and self._is_warm(request, cache)), output)
+    def send(self, request: Request, body: Json, tally: Tally, output: int) -> Sent:
+        now = tally.reading()
+        sent = self._priced(request, body, tally, now, output)
+        self._last, self._items, self._length, self._time = now, tally.items, len(tally.items), request.time
+        return sent
 
-    def _is_warm(self, request: Request, cache: Cache) -> bool:
-        return bool(cache.seconds) and not (request.time and self._time and request.time - self._time > cache.seconds)
+    def summary(self, request: Request, body: Json, tally: Tally, length: int, output: int) -> Sent:
+        """The request for a summary of the first `length` messages."""
+        return self._priced(request, body, tally, tally.reading(min(length, len(tally.items))), output)
 
-    def _priced(self, request: Request, cache: Cache, now: Reading, shared: int, output: int) -> Sent:
-        route, cached = self.tally.route, min(shared, now.total)
+    def _priced(self, request: Request, body: Json, tally: Tally, now: Reading, output: int) -> Sent:
+        route, cache = now.route, Cache.of(tally, request.setup.format, body)
+        cached = min(self._cached(request, tally, cache), now.total)
         written = (now.total - cached) * bool(cache.seconds)
         usage = Usage(now.total - cached - written, cached, written, output, written * cache.is_hourly)
         cost = route.prices.cost(usage, route.model, route.provider, request.time or None)
         return Sent(now.fixed, now.retrieved, now.conversation, now.tool_results, now.total, cached, cost)
+
+    def _cached(self, request: Request, tally: Tally, cache: Cache) -> int:
+        last = self._last
+        if not (last and self._length and cache.seconds and last.route is tally.route and last.header == tally.header):
+            return 0
+        if request.time and self._time and request.time - self._time > cache.seconds:
+            return 0
+        kept = shared_start(self._items, self._length, tally.items)
+        return tally.reading(0 if cache.marked and self._length - kept > LOOKBACK else kept).total

@@ -41,7 +41,7 @@ def replay(
         options = dataclasses.replace(options, config=options.config.with_compaction(strategy=strategy))
     replays, skipped, totals, strategies = [], [], Comparison(), defaultdict[str, Comparison](Comparison)
     with shared.progress_bar("Replaying", None):
-        for each in replay_all(found, options):
+        for each in replay_all(found, options, compare=not strategy):
             if isinstance(each, Skipped):
                 skipped.append(each)
             else:

@@ -16,7 +16,6 @@ from msgspec.structs import replace
 
 from ctxbudget.checkpoint.markup import Facts
 from ctxbudget.compaction.compactor import SummaryWanted
-from ctxbudget.compaction.cut_points import unpaired
 from ctxbudget.compaction.strategies import Strategy, get_strategy
 from ctxbudget.compaction.window import Window, find_window, unknown_window
 from ctxbudget.config import Config
@@ -366,7 +365,7 @@ class Engine:
             report.clamped, report.pruned, report.folded = draft.clamped, draft.pruned, draft.folded
             report.edits, report.reason = tuple(decision.edits), decision.reason
             report.discarded_summary = draft.discarded_summary
-            report.unpaired = 0 if tally.header.partial else unpaired(history.tally.items)
+            report.unpaired = decision.unpaired
             if report.compacted and not report.cache_break:
                 report.cache_break = "compaction"
         history.checked = len(history.messages)

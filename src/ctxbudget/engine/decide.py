@@ -14,6 +14,7 @@ from ctxbudget.checkpoint.source import Notes
 from ctxbudget.compaction import compactor, media, strategies
 from ctxbudget.compaction.carry import Outdated
 from ctxbudget.compaction.compactor import Job, Mode, Span, SummaryWanted
+from ctxbudget.compaction.cut_points import unpaired
 from ctxbudget.compaction.edits import Draft
 from ctxbudget.compaction.media import Load
 from ctxbudget.compaction.plan import Layout
@@ -114,6 +115,7 @@ class Decision:
     draft: Draft
     edits: list[Edit] = field(default_factory=list)
     reason: str | None = None  # for the compaction, if there was one
+    unpaired: int = 0  # in what no earlier checkpoint has replaced
     fleeting: bool = False  # it only follows a change that the client makes on every turn, and is not worth storing
 
 
@@ -174,8 +176,10 @@ class _Deciding:
             media.shed(self.draft, inputs.most, all_older=self.turn.load_guessed)
             self.decision.reason = self.decision.reason or (OVERLOADED.reason if self.draft.pruned else None)
             self._note(OVERLOADED.reason)
-        if not history.tally.header.partial and (wanted := self._compact()):
-            return wanted
+        if not history.tally.header.partial:
+            if wanted := self._compact():
+                return wanted
+            self.decision.unpaired = unpaired(history.layout.tally.items)
         self.decision.fleeting &= self.draft.layout is rewritten
         return self.decision
 

@@ -20,7 +20,7 @@ from ctxbudget.formats.base import Format
 from ctxbudget.formats.view import Header, Item
 from ctxbudget.jsonio import Json
 from ctxbudget.meter import Route, Tracker
-from ctxbudget.meter.identity import prompt_digest, same_message, same_prompt
+from ctxbudget.meter.identity import prompt_digest, same_message, same_prompt, shared_start
 
 if TYPE_CHECKING:
     from ctxbudget.engine.plans import Origin
@@ -234,11 +234,10 @@ class History(Tracker):
         """How many of a layout's messages the last request began with."""
         if self._sent is None or self.cache_break not in ("", "history"):
             return 0
-        last, items = self._sent, layout.tally.items
+        last = self._sent
         if last.layout is layout and not self.cache_break:
             return last.length
-        shared = min(last.length, len(items))
-        return next((at for at in range(shared) if not same_prompt(last.items[at], items[at])), shared)
+        return shared_start(last.items, last.length, layout.tally.items)
 
     def arrange(self, messages: list[Any], lead: int) -> list[Any]:
         """The request's message list under the layout, sharing the caller's untouched messages."""

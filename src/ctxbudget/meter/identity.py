@@ -31,6 +31,14 @@ def same_prompt(one: Item, other: Item) -> bool:
     return one is other or replace(one, cache=other.cache) == other
 
 
+def shared_start(earlier: list[Item], length: int, items: list[Item]) -> int:
+    """How many of `items` a request began with that held the first `length` of `earlier`. Both are tallies' lists."""
+    if items is earlier:  # such a list only grows
+        return length
+    shared = min(length, len(items))
+    return next((at for at in range(shared) if not same_prompt(earlier[at], items[at])), shared)
+
+
 def has_issued_id(item: Item) -> bool:
     """Whether it holds a call whose id two conversations would not share by chance, unlike `call_1`.
 
