@@ -60,6 +60,11 @@ def client_at(url, key="key-a"):
     return httpx2.Client(base_url=url, headers=headers, timeout=60, trust_env=False, verify=False)
 
 
+class PatientProxy(Proxy):
+    async def before_sending(self):
+        await self.wait_for_summaries(60)
+
+
 @contextmanager
 def proxied(upstream, store=":memory:", *, racing=False, **options):
     """A client of a proxy that runs in this process.
@@ -67,15 +72,8 @@ def proxied(upstream, store=":memory:", *, racing=False, **options):
     Unless `racing`, a background summary arrives before the request that ordered it goes on, so that every run of a
     test compacts on the same turn.
     """
-    proxy = Proxy(upstream, str(store), **{"retention": 30, "timeout": 30, "memory": 64 << 20, **options})
-    after_fitting = proxy._shortener.answer
-
-    async def after_summaries(exchange):
-        await asyncio.gather(*(task for task in asyncio.all_tasks() if task.get_coro().__qualname__ == "Purchase.aget"))
-        return await after_fitting(exchange)
-
-    if not racing:
-        proxy._shortener.answer = after_summaries
+    kind = Proxy if racing else PatientProxy
+    proxy = kind(upstream, str(store), **{"retention": 30, "timeout": 30, "memory": 64 << 20, **options})
     with in_thread(lambda: proxy.start("127.0.0.1", 0)) as url, client_at(url) as client:
         yield client
 

@@ -22,13 +22,13 @@ def test_whatever_came_before_a_body_is_parsed_as_if_it_were_the_first(edits):
         for dropped, added, indent in edits:
             history = history[: max(len(history) - dropped, 0)] + added
             request = {"model": "m", "messages": history, "tools": [{}]}
-            assert parser.parse(json.dumps(request, indent=indent).encode(), "messages", "t") == request
+            assert parser.parse(json.dumps(request, indent=indent).encode(), "messages", "t")[0] == request
 
 
 def test_earlier_messages_are_reused_within_a_tenant_only():
     parser, history = Bodies(1 << 20), [{"content": f"{number} " * 2000} for number in range(20)]
     first, second, other = (
-        parser.parse(jsonio.dumps({"input": history[:length]}), "input", tenant)["input"]
+        parser.parse(jsonio.dumps({"input": history[:length]}), "input", tenant)[0]["input"]
         for length, tenant in ((15, "a"), (18, "a"), (20, "b"))
     )
     assert second[10] is first[10]
@@ -38,7 +38,7 @@ def test_earlier_messages_are_reused_within_a_tenant_only():
 @pytest.mark.parametrize("body", [b'{"input": "%s"}', b'["%s"]', b'{"input": [1], "x": "%s", "input": [NaN, 2]}'])
 def test_a_body_of_another_shape_is_parsed_too(body):
     body %= b"x" * 20_000
-    assert repr(Bodies(1 << 20).parse(body, "input", "t")) == repr(json.loads(body))
+    assert repr(Bodies(1 << 20).parse(body, "input", "t")[0]) == repr(json.loads(body))
 
 
 @pytest.mark.parametrize(
@@ -54,8 +54,8 @@ def test_a_body_of_another_shape_is_parsed_too(body):
 )
 def test_known_messages_are_reused_only_where_they_are_the_history(body, reused):
     parser, known = Bodies(1 << 20), b'[["%s"],1,2,3,4]' % (b"x" * 20_000)
-    first, body = parser.parse(b'{"input": %s}' % known, "input", "t")["input"][0], body.replace(b"KNOWN", known)
-    request = parser.parse(body, "input", "t")
+    first, body = parser.parse(b'{"input": %s}' % known, "input", "t")[0]["input"][0], body.replace(b"KNOWN", known)
+    request = parser.parse(body, "input", "t")[0]
     assert request == json.loads(body)
     assert (request.get("input", [0])[0] is first) == reused
 
@@ -63,9 +63,9 @@ def test_known_messages_are_reused_only_where_they_are_the_history(body, reused)
 @pytest.mark.parametrize("ending", [b"]}", b"2]", b'"\xff"]}'])
 def test_a_body_that_breaks_after_a_known_start_is_an_error(ending):
     parser, start = Bodies(1 << 20), b'{"input": ["%s",' % (b"x" * 20_000)
-    parser.parse(start + b"1,2,3,4]}", "input", "t")
+    parser.parse(start + b"1,2,3,4]}", "input", "t")[0]
     with pytest.raises(InputError):
-        parser.parse(start + ending, "input", "t")
+        parser.parse(start + ending, "input", "t")[0]
 
 
 def test_too_many_messages_are_refused_before_they_are_built():
@@ -73,7 +73,7 @@ def test_too_many_messages_are_refused_before_they_are_built():
     tracemalloc.start()
     try:
         with pytest.raises(LimitError, match="100,000 messages"):
-            Bodies(1 << 20).parse(body, "input", "t")
+            Bodies(1 << 20).parse(body, "input", "t")[0]
         assert tracemalloc.get_traced_memory()[1] < len(body)
     finally:
         tracemalloc.stop()
@@ -81,4 +81,4 @@ def test_too_many_messages_are_refused_before_they_are_built():
 
 @pytest.mark.parametrize("history", [[{"content": "x" * 100}] * 100_000, "x" * (9 << 20)], ids=["list", "text"])
 def test_a_large_request_within_the_limit_is_parsed(history):
-    assert Bodies(1 << 20).parse(jsonio.dumps({"input": history}), "input", "t") == {"input": history}
+    assert Bodies(1 << 20).parse(jsonio.dumps({"input": history}), "input", "t")[0] == {"input": history}

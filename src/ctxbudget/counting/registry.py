@@ -134,6 +134,10 @@ def register_tokenizer(name: str, counter: Counter) -> Callable[[], None]:
     return remove
 
 
+def is_built_in(name: str) -> bool:
+    return name in _LOADERS
+
+
 def is_tokenizer_file(name: str) -> bool:
     """Whether a name that nobody registered is taken for the path of a tokenizer.json."""
     return name.lower().endswith(".json")

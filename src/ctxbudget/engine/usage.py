@@ -115,8 +115,9 @@ class Recorder:
         """The route's calibration and its key in the store, if it has changed and a later process can ask for it."""
         if self._state.private or history is None or (len(history.messages) < 2 and not self._state.home.name):
             return None  # a lone message is often a whole conversation, and anybody may have written it
-        saved = self._calibration.to_save(route)
-        return saved and (self._key(route, history, history.last_reply() + 1 or len(history.messages)), saved)
+        if (saved := self._calibration.to_save(route)) is None:
+            return None
+        return self._key(route, history, history.last_reply() + 1 or len(history.messages)), saved
 
     def restore(self, history: History) -> None:
         """Take up a stored calibration, when this object meets a route for the first time."""

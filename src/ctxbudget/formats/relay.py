@@ -12,6 +12,8 @@ from ctxbudget.formats.table import writer_of
 from ctxbudget.formats.view import Reply
 from ctxbudget.jsonio import MAX_BYTES, Json
 
+BATCH_BYTES = 16_384  # once the model has begun, nothing waits for events, and they are read faster together
+
 
 class BodyRelay:
     """For a response that is one document."""
@@ -22,11 +24,13 @@ class BodyRelay:
     def __init__(self, format: Format, status: int) -> None:
         self._format, self._status = format, status
         self._body = bytearray()
+        self._reply: Reply | None = None
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the next bytes, or none at the end. Returns what to pass on."""
         if len(self._body) <= MAX_BYTES:
             self._body += chunk
+            self._reply = None
         return chunk
 
     def error(self) -> Json | None:
@@ -39,7 +43,8 @@ class BodyRelay:
             return None
 
     def reply(self) -> Reply:
-        return read_reply(self._format, self._body)
+        self._reply = self._reply or read_reply(self._format, self._body)
+        return self._reply
 
 
 class StreamRelay:
@@ -51,11 +56,22 @@ class StreamRelay:
         self.output = Output(keeps_text=False)
         self._decoder = format.decoder(self.output)
         self._error: Any = None
+        self._unread = bytearray()
         self.begun = False  # once the model has begun to answer, there is no going back
 
     def feed(self, chunk: bytes) -> bytes:
-        shown = [frame.raw for frame in self._framing.feed(chunk) if self._take(frame)]
-        return b"".join(shown) if self._hides_usage else chunk
+        if self._hides_usage:
+            return b"".join([frame.raw for frame in self._framing.feed(chunk) if self._take(frame)])
+        self._unread += chunk
+        if not (self.begun and chunk and len(self._unread) < BATCH_BYTES):
+            self._catch_up(ended=not chunk)
+        return chunk
+
+    def _catch_up(self, *, ended: bool = False) -> None:
+        frames = self._framing.feed(bytes(self._unread)) if self._unread else []
+        self._unread.clear()
+        for frame in frames + self._framing.feed(b"") if ended else frames:
+            self._take(frame)
 
     def _take(self, frame: Frame) -> bool:
         """Returns whether the client is to see it."""
@@ -75,6 +91,8 @@ class StreamRelay:
         return self._error
 
     def reply(self) -> Reply:
+        """This also brings `output` up to date."""
+        self._catch_up()
         return self._decoder.reply()
 
 

@@ -1,17 +1,22 @@
 """Parses a request's body, decoding only the messages that its conversation has not sent before.
 
 The result is always that of `jsonio.loads`. A history that starts with the bytes of an earlier one gets that one's
-message objects, which nobody changes. They are then not scanned, built or collected again.
+message objects, and its other fields where those are the same. Nobody changes them, so they are not scanned,
+built or collected again.
 """
 
 import os
 import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
 from ctxbudget import jsonio
+from ctxbudget.jsonio import Json
 from ctxbudget.lru import Lru
 
 STEP = 16_384  # a history is filed under its last bytes before a multiple of this; a shorter one is not worth it
@@ -26,46 +31,55 @@ _elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
 class _Prefix(NamedTuple):
-    text: bytes  # a JSON array, up to where an element starts
+    text: memoryview  # a JSON array within a body, up to where an element starts
     messages: list[Any]  # the elements before that
+    fields: dict[str, tuple[bytes, Any]]  # the text and the value of that body's other fields, such as its tools
+
+
+_NOTHING = _Prefix(memoryview(b"["), [], {})
 
 
 class Bodies:
     def __init__(self, max_bytes: int) -> None:
         self._prefixes: Lru[tuple[str, int, bytes], _Prefix] = Lru(max_bytes)
 
-    def parse(self, content: bytes, history_key: str, tenant: str) -> Any:
+    def parse(self, content: bytes, history_key: str, tenant: str) -> tuple[Any, int]:
+        """The body's value, and how many of its bytes were new."""
         jsonio.check_unparsed(content, history_key)
-        if not STEP < len(content) <= jsonio.MAX_BYTES:
-            return jsonio.loads(content)
-        try:
-            known, fields = self._split(content, history_key, tenant)
-            return {
-                key: self._history(known, text, tenant) if key == history_key else jsonio.loads(text)
-                for key, text in fields.items()
-            }
-        except (ValueError, RecursionError):  # another shape, or what only the standard parser takes
-            return jsonio.loads(content)
+        if STEP < len(content) <= jsonio.MAX_BYTES:
+            with suppress(ValueError, RecursionError, KeyError):  # another shape, or only for the standard parser
+                return self._parse(content, history_key, tenant)
+        return jsonio.loads(content), len(content)
 
-    def _split(self, content: bytes, history_key: str, tenant: str) -> tuple[_Prefix, dict[str, bytes]]:
-        """The known start of the history, and the text of each field, in which the history is an array of the rest."""
-        for opening in islice(re.finditer(rb'"%s"\s*:\s*(?=\[)' % history_key.encode(), content), MOST_OPENINGS):
-            if known := self._take(content, start := opening.end(), tenant):
-                fields = _fields(content[:start] + _STAND_IN + content[start + len(known.text) :])
-                if (history := fields.get(history_key, b"")).startswith(_STAND_IN):
-                    return known, fields | {history_key: b"[" + history.removeprefix(_STAND_IN)}
-        return _Prefix(b"[", []), _fields(content)
-
-    def _history(self, known: _Prefix, rest: bytes, tenant: str) -> list[Any]:
+    def _parse(self, content: bytes, history_key: str, tenant: str) -> tuple[Json, int]:
+        known, start, texts = self._split(content, history_key, tenant)
+        rest, new_bytes = texts[history_key], 0
+        request, fields = {}, {}
+        for key, text in texts.items():
+            if (field := known.fields.get(key)) is None or field[0] != text:
+                field, new_bytes = (text, jsonio.loads(text)), new_bytes + len(text)
+            fields[key], request[key] = field, field[1]
         unsettled = _elements(rest)[-UNSETTLED:]
-        messages: list[Any] = known.messages + jsonio.loads(rest)
+        messages = request[history_key] = known.messages + fields.pop(history_key)[1]
         end = len(rest)
         for message in reversed(unsettled):
             end = rest.rindex(bytes(message), 0, end)
-        if unsettled and len(text := known.text + rest[1:end]) >= STEP:
-            prefix = _Prefix(text, messages[: -len(unsettled)])
-            self._prefixes.put(_key(text, 0, len(text) // STEP, tenant), prefix, 3 * len(text) + 500 * len(messages))
-        return messages
+        if unsettled and (length := len(known.text) + end - 1) >= STEP:
+            source = content if start else rest
+            prefix = _Prefix(memoryview(source)[start : start + length], messages[: -len(unsettled)], fields)
+            size = 3 * len(content) + 500 * len(messages)
+            self._prefixes.put(_key(source, start, length // STEP, tenant), prefix, size)
+        return request, new_bytes
+
+    def _split(self, content: bytes, history_key: str, tenant: str) -> tuple[_Prefix, int, dict[str, bytes]]:
+        """The known start of the history, where that is, and each field's text, with only the rest of the history."""
+        for opening in islice(_openings(history_key)(content), MOST_OPENINGS):
+            if known := self._take(content, start := opening.end(), tenant):
+                fields = _fields(content[:start] + _STAND_IN + content[start + len(known.text) :])
+                if (history := fields.get(history_key, b"")).startswith(_STAND_IN):
+                    fields[history_key] = b"[" + history.removeprefix(_STAND_IN)
+                    return known, start, fields
+        return _NOTHING, 0, _fields(content)
 
     def _take(self, content: bytes, start: int, tenant: str) -> _Prefix | None:
         for steps in range((len(content) - start) // STEP, 0, -1):
@@ -74,6 +88,11 @@ class Bodies:
                 self._prefixes.pop(key)
                 return known
         return None
+
+
+@cache
+def _openings(history_key: str) -> Callable[[bytes], Iterator[re.Match[bytes]]]:
+    return re.compile(rb'"%s"\s*:\s*(?=\[)' % history_key.encode()).finditer
 
 
 def _fields(content: bytes) -> dict[str, bytes]:

@@ -24,8 +24,11 @@ from ctxbudget.errors import CannotFit, ConfigError, LimitError
 from ctxbudget.formats.fields import without
 from ctxbudget.formats.framing import unwrapped
 from ctxbudget.integrations.calls import CONVERSATION_HEADER, Call
-from ctxbudget.integrations.exchange import Exchange, deciding, finish, refusal, warn_if_unfitted
+from ctxbudget.integrations.exchange import Exchange
+from ctxbudget.integrations.fitter import Fitter, deciding
 from ctxbudget.integrations.gateway import Gateway
+from ctxbudget.integrations.links import finish
+from ctxbudget.integrations.refusals import refusal
 from ctxbudget.integrations.tenancy import Claim
 from ctxbudget.jsonio import Json
 
@@ -56,16 +59,18 @@ def fitted_copy(client: Any, gateway: Gateway, claim_for: Callable[[str], Claim]
         call = None if deciding.get() else Call.of("POST", path, {CONVERSATION_HEADER: name})
         if call is None or (content := link.content()) is None:
             if not (call or deciding.get()):
-                warn_if_unfitted(gateway, "POST", path)
+                gateway.warn_if_unfitted("POST", path)
             return getattr(client, method)(**arguments)
-        exchange = Exchange(gateway, link, call, claim_for(call.name), client.meta.endpoint_url)
+        fitter = Fitter(gateway, link, call, claim_for(call.name), client.meta.endpoint_url)
         try:
-            finish(exchange.start(content))
+            finish(fitter.fit(content))
         except (CannotFit, LimitError) as error:
             status, message, _ = refusal(error)
             details = {"Code": "ValidationException", "Message": message}
             response = {"Error": details, "ResponseMetadata": {"HTTPStatusCode": status}}
             raise client.exceptions.ValidationException(response, link.operation.name) from None
+        exchange = Exchange(fitter, link)
+        finish(exchange.send())
         return exchange.answer.result(exchange)
 
     wrapped = object.__new__(type(client))
@@ -175,7 +180,7 @@ class _Answer:
             finish(exchange.close())
         if isinstance(self._outcome, ClientError):
             raise self._outcome
-        self._outcome["ResponseMetadata"]["HTTPHeaders"].update(exchange.headers())
+        self._outcome["ResponseMetadata"]["HTTPHeaders"].update(exchange.fitter.headers())
         return self._outcome if self._stream is None else {**self._outcome, self._key: FittedEventStream(exchange)}
 
 

@@ -19,8 +19,11 @@ from typing import Any
 from ctxbudget import jsonio
 from ctxbudget.errors import CannotFit, ConfigError, LimitError
 from ctxbudget.integrations.calls import CONVERSATION_HEADER, Call, credentials, forwarded
-from ctxbudget.integrations.exchange import Exchange, deciding, finish, refusal, warn_if_unfitted
+from ctxbudget.integrations.exchange import Exchange
+from ctxbudget.integrations.fitter import Fitter, deciding
 from ctxbudget.integrations.gateway import Gateway
+from ctxbudget.integrations.links import finish
+from ctxbudget.integrations.refusals import refusal
 from ctxbudget.integrations.server_windows import ASK_SECONDS
 from ctxbudget.integrations.tenancy import Owner
 from ctxbudget.jsonio import Json
@@ -31,14 +34,21 @@ _SHARED = ("auth", "params", "headers", "timeout", "follow_redirects", "base_url
 
 
 class _Answer:
+    _chunks: Any
+
     def __init__(self, response: Any, blocks: bool) -> None:
         self.response, self._blocks = response, blocks
         self.status, self.content_type = response.status_code, response.headers.get("content-type", "")
-        self._chunks = response.iter_bytes() if blocks else response.aiter_bytes()
+        if response.is_stream_consumed:
+            self._chunks, self._waits = iter([response.content]), False
+        elif "content-encoding" in response.headers:
+            self._chunks, self._waits = response.iter_bytes() if blocks else response.aiter_bytes(), not blocks
+        else:
+            self._chunks, self._waits = response.iter_raw() if blocks else response.aiter_raw(), not blocks
 
     async def read(self, patience: float | None = None) -> bytes:
         """A read that is given up takes the connection with it, so this one waits for as long as the client would."""
-        chunk: bytes = next(self._chunks, b"") if self._blocks else await anext(self._chunks, b"")
+        chunk: bytes = await anext(self._chunks, b"") if self._waits else next(self._chunks, b"")
         return chunk
 
     async def close(self) -> None:
@@ -146,7 +156,7 @@ class Fitting:
         if deciding.get() or (call := Call.of(request.method, url.path, headers)) is None:
             request.headers.pop(CONVERSATION_HEADER, None)
             if not deciding.get():
-                warn_if_unfitted(self.gateway, request.method, url.path)
+                self.gateway.warn_if_unfitted(request.method, url.path)
             return await self.pass_on(request, stream=stream, **options)
         if call.signed and SIGN_AGAIN in request.extensions:
             call = replace(call, signed=False)
@@ -154,9 +164,9 @@ class Fitting:
             url, credentials(fields, url.query.decode()), call.name, bearer="authorization" in headers
         )
         link = _Link(self, request, call, {"stream": stream, **options})
-        exchange = Exchange(self.gateway, link, call, claim, url.netloc.decode())
+        fitter = Fitter(self.gateway, link, call, claim, url.netloc.decode())
         try:
-            await exchange.start(request.read() if self.blocks else await request.aread())
+            await fitter.fit(request.read() if self.blocks else await request.aread())
         except (CannotFit, LimitError) as error:
             # An SDK would take an exception from here for a broken connection, and try again.
             status, message, code = refusal(error)
@@ -165,17 +175,19 @@ class Fitting:
             response = self.library.Response(status, headers=headers, content=content, request=request)
             response.elapsed = timedelta(seconds=time.perf_counter() - started)
             return response
+        exchange = Exchange(fitter, link)
+        await exchange.send()
         upstream = exchange.answer.response
         # An event stream may have had an event taken out. Any other answer that has been read is handed over itself.
         if not stream and exchange.ended and "event-stream" not in exchange.answer.content_type:
             await exchange.close()
-            upstream.headers.update(exchange.headers())
+            upstream.headers.update(fitter.headers())
             upstream.request = request
             return upstream
         body = self.body_class(exchange, started)
         response = body.response = self.library.Response(
             upstream.status_code,
-            headers=_raw([*forwarded(_fields(upstream.headers), rewritten=True), *exchange.headers().items()]),
+            headers=_raw([*forwarded(_fields(upstream.headers), rewritten=True), *fitter.headers().items()]),
             stream=body,
             request=request,
             extensions=upstream.extensions,

@@ -119,9 +119,9 @@ class Following:
         """Store the first ids that a history can bring back, since its next request may reach another process."""
         if not (trail.proof or trail.kept) and (ids := set(trail.heard) - {_random_part(reply_id.encode())}):
             trail.kept = True
-            entries = {_proof_key(trail.subject, id): jsonio.dumps(trail.scope) for id in ids}
             try:
-                self._store.commit(trail.scope, entries, {})
+                for id in ids:
+                    self._store.note(trail.scope, _proof_key(trail.subject, id), jsonio.dumps(trail.scope))
             except StoreError as error:
                 self._on_failure(error)
 

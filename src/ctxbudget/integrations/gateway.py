@@ -11,6 +11,7 @@ from ctxbudget.config import load_config
 from ctxbudget.conversation import Conversation
 from ctxbudget.errors import ConfigError, CtxBudgetError
 from ctxbudget.formats import Format
+from ctxbudget.formats.table import unfitted_at
 from ctxbudget.integrations.bodies import Bodies
 from ctxbudget.integrations.following import Following
 from ctxbudget.integrations.pool import Pool
@@ -21,6 +22,8 @@ from ctxbudget.store import MemoryStore, Scope, Store, open_store
 MEMORY = 256 << 20  # bytes for conversations in use, and as much for the store when that is in memory
 LEAST_MEMORY = 1 << 20  # a figure meant as megabytes would give a store that drops every fact at once
 RECENT_TENANTS = 64
+
+_UNFITTED = "calls to %r are in no format that ctxbudget reads, so they are passed on: not fitted, and not billed"
 
 log = logging.getLogger("ctxbudget")
 
@@ -84,6 +87,11 @@ class Gateway:
         if not self._said.get((message, model := model[:100])):
             self._said.put((message, model), True, len(model))
             log.warning(message, model)
+
+    def warn_if_unfitted(self, method: str, path: str) -> None:
+        """For a request that is passed on because its path is no format's."""
+        if method == "POST" and (route := unfitted_at(path)):
+            self.say_once(_UNFITTED, route)
 
     def failed(self, stage: str, error: Exception, route: str = "") -> None:
         """A failure that every request on one `route` may have is logged once for it, and counted each time."""

@@ -19,7 +19,9 @@ from typing import Any, NamedTuple
 from ctxbudget import jsonio
 from ctxbudget.checkpoint.markup import CHECKPOINT, NOTICE
 from ctxbudget.engine.fitted import Fitted
-from ctxbudget.integrations.exchange import Exchange, error_body
+from ctxbudget.integrations.exchange import Exchange
+from ctxbudget.integrations.fitter import Fitter
+from ctxbudget.integrations.refusals import error_body
 from ctxbudget.jsonio import Json
 
 MOST_REFUSALS = 2  # that go unanswered: the agent shows each as an error if it does not compact
@@ -41,15 +43,15 @@ class Shortener:
     def __init__(self) -> None:
         self._refused: dict[str, list[int]] = {}  # the sizes at which each conversation was refused
 
-    async def answer(self, exchange: Exchange[Any]) -> OwnAnswer | None:
+    async def answer(self, fitter: Fitter) -> OwnAnswer | None:
         """What to answer in place of sending a fitted request, if anything."""
-        fitted = exchange.fitted
+        fitted = fitter.fitted
         if fitted is None or fitted.format.name != "anthropic":
             return None
         name, size = fitted.report.conversation or "", fitted.report.tokens_before
         if name in self._refused and (history := _to_summarize(fitted.given)):
             del self._refused[name]
-            text = await _checkpoint(exchange, fitted, history)
+            text = await _checkpoint(fitter, fitted, history)
             return _reply(fitted.given, f"<summary>\n{text}\n</summary>") if text else None
         sizes = self._refused.get(name, [])
         again = not sizes or (len(sizes) < MOST_REFUSALS and size > sizes[-1] * 1.1)
@@ -61,7 +63,7 @@ class Shortener:
 
     def reader(self, exchange: Exchange[Any]) -> Callable[[], Awaitable[bytes]]:
         """What reads the upstream's answer for the agent."""
-        fitted = exchange.fitted
+        fitted = exchange.fitter.fitted
         if fitted is None or fitted.format.name != "openai-responses" or not _too_long(fitted):
             return exchange.read
 
@@ -97,15 +99,15 @@ def _to_summarize(request: Json) -> list[Json] | None:
     return [*messages[:at], {**messages[at], "content": rest}] if len(rest) < len(blocks) else None
 
 
-async def _checkpoint(exchange: Exchange[Any], fitted: Fitted, history: list[Json]) -> str | None:
+async def _checkpoint(fitter: Fitter, fitted: Fitted, history: list[Json]) -> str | None:
     """The checkpoint for a whole history, with any message of the user's that is too long to be inside it."""
-    assert exchange.engine
-    folded = await exchange.engine.afold({**fitted.given, "messages": [*history, *_LAST_STEP]}, fitted.context)
+    assert fitter.engine
+    folded = await fitter.engine.afold({**fitted.given, "messages": [*history, *_LAST_STEP]}, fitted.context)
     items = [fitted.format.item(message) for message in folded.sent["messages"]]
     texts = [part.text for item in items if item.role == "user" for part in item.parts if part.kind == "text"]
     if not (checkpoint := next((text for text in texts if text.startswith(CHECKPOINT)), None)):
         return None
-    await asyncio.to_thread(exchange.engine.state.respell, checkpoint, _as_claude_code_keeps_it(checkpoint))
+    await asyncio.to_thread(fitter.engine.state.respell, checkpoint, _as_claude_code_keeps_it(checkpoint))
     return _as_claude_code_keeps_it("\n\n".join(text for text in texts if not text.startswith(NOTICE)))
 
 

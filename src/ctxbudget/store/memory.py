@@ -49,6 +49,8 @@ class _Queue(OrderedDict[_Place, int]):
 
 
 class MemoryStore:
+    is_quick = True  # an event loop may call it
+
     def __init__(self, max_bytes: int | None = None) -> None:
         self.max_bytes = max_bytes
         self._scopes: dict[Scope, _Contents] = {}

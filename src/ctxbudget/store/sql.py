@@ -49,6 +49,7 @@ class SqlStore:
     def __init__(self, source: str | os.PathLike[str]) -> None:
         self._database = database = database_at(source)
         self._files = files_root(source)
+        self.reads_quickly = database.engine.name == "sqlite"  # with no network, and never waiting for a writer
         self._version = database.shortcut(_VERSION)
         self._log = database.shortcut(database.unsynced(_LOG))
         self._lock_scope = self._upsert(scopes, "written")

@@ -14,10 +14,10 @@ from ctxbudget import jsonio
 from ctxbudget.conversation import Conversation
 from ctxbudget.engine.recall import LEAST_PAGE
 from ctxbudget.errors import InputError
-from ctxbudget.integrations.exchange import error_body
 from ctxbudget.integrations.gateway import Gateway, log
 from ctxbudget.integrations.proxy.guarded import GuardedStore
 from ctxbudget.integrations.proxy.metrics import Metrics
+from ctxbudget.integrations.refusals import error_body
 from ctxbudget.store import Scope
 
 _ROOT = "/{upstream:(?:.*/)?}_ctxbudget"

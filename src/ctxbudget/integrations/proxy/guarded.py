@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import partial
 
 from ctxbudget.errors import StoreError
-from ctxbudget.store import LedgerRow, Listed, Scope, Store
+from ctxbudget.store import LedgerRow, Listed, MemoryStore, Scope, Store
 
 MAX_WRITERS = 4
 MAX_WAITING_ROWS = 20_000
@@ -53,12 +53,18 @@ class GuardedStore:
         complete: Callable[[Scope, LedgerRow], LedgerRow] = lambda scope, row: row,
     ) -> None:
         self._store, self._on_failure, self._complete = store, on_failure, complete
+        self._reads_quickly = isinstance(store, MemoryStore) or getattr(store, "reads_quickly", False)
         self._reads, self._writes = _Breaker(), _Breaker()
         self._writers = threading.Semaphore(MAX_WRITERS)
         self._rows = queue.Queue[Callable[[], None] | None](MAX_WAITING_ROWS)
         self._closed = threading.Event()
         self._ledger_fails = False
         threading.Thread(target=self._write_rows, name="ctxbudget-ledger", daemon=True).start()
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether an event loop may make the calls of an ordinary turn, whose writes are all left for later."""
+        return self._reads_quickly and not self._reads.error
 
     def healthy(self) -> bool:
         """Whether the database can be read now, and took the last ledger row."""

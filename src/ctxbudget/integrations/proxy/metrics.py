@@ -5,7 +5,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from ctxbudget.integrations.exchange import Exchange
+from ctxbudget.integrations.fitter import Fitter
 
 _CLASSES = ("input", "cache_read", "cache_write", "output")
 
@@ -25,14 +25,14 @@ class Metrics:
         self._pressure = Histogram("pressure", "The part of the window that a request fills.", buckets=buckets, **ours)
         Gauge("pool_bytes", "Estimated memory of the conversations in use.", **ours).set_function(pool_bytes)
 
-    def count(self, exchange: Exchange[Any]) -> None:
-        for action in exchange.actions:
+    def count(self, fitter: Fitter) -> None:
+        for action in fitter.actions:
             self._actions.labels(action).inc()
-        if report := exchange.report:
+        if report := fitter.report:
             self._tokens.labels("given").inc(report.tokens_before)
             self._tokens.labels("sent").inc(report.tokens_after)
             if report.pressure is not None:
                 self._pressure.observe(report.pressure)
-        if exchange.usage:
+        if fitter.usage:
             for name in _CLASSES:
-                self._billed.labels(name).inc(getattr(exchange.usage, name))
+                self._billed.labels(name).inc(getattr(fitter.usage, name))

@@ -30,7 +30,8 @@ from ctxbudget.errors import CannotFit, ConfigError, InputError, LimitError, Sto
 from ctxbudget.formats import FORMATS, base
 from ctxbudget.integrations.agents import Launched
 from ctxbudget.integrations.calls import Call, forwarded
-from ctxbudget.integrations.exchange import Exchange, error_body, refusal, warn_if_unfitted
+from ctxbudget.integrations.exchange import Exchange
+from ctxbudget.integrations.fitter import Fitter
 from ctxbudget.integrations.gateway import Gateway, bounded_store, cause, log
 from ctxbudget.integrations.loopback import foreign_header, host_name, is_loopback
 from ctxbudget.integrations.proxy import control
@@ -39,6 +40,7 @@ from ctxbudget.integrations.proxy.guarded import GuardedStore
 from ctxbudget.integrations.proxy.metrics import Metrics
 from ctxbudget.integrations.proxy.routing import Router, by_name
 from ctxbudget.integrations.proxy.upstream import Link, Target, Upstream, end_to_end, new_session
+from ctxbudget.integrations.refusals import error_body, refusal
 from ctxbudget.integrations.resuming import Shortener
 from ctxbudget.integrations.tenancy import Claim
 from ctxbudget.status.saving import Savings
@@ -136,6 +138,13 @@ class Proxy:
         self._on_loopback = all(is_loopback(address[0]) for address in runner.addresses)
         return runner
 
+    async def wait_for_summaries(self, seconds: float) -> None:
+        """Give the summaries that are being made this long to arrive, so that they are billed, and end the rest."""
+        await finish_summaries(seconds)
+
+    async def before_sending(self) -> None:
+        """For a subclass: runs between fitting a request and sending it."""
+
     def _gateway(self, upstream: Upstream) -> Gateway:
         if (key := (upstream.provider, upstream.window)) not in self._gateways:
             own: dict[str, Any] = {
@@ -176,7 +185,7 @@ class Proxy:
             yield
             if self._closing:  # or the last request of an agent that has just quit would miss the ledger
                 await asyncio.wait(self._closing, timeout=SHUTDOWN_SECONDS)
-            await finish_summaries(SUMMARY_SECONDS)
+            await self.wait_for_summaries(SUMMARY_SECONDS)
         sweeper.cancel()
         await asyncio.to_thread(self._store.close)
 
@@ -241,16 +250,18 @@ class Proxy:
         def complete(context: CallContext, model: str) -> CallContext:
             return self._launched.context(request.headers, context._replace(background=True), model)
 
-        exchange = Exchange(self._gateway(upstream), link, call, claim, upstream.origin, complete)
-        await exchange.fit(content)
-        if own := await self._shortener.answer(exchange):
+        fitter = Fitter(self._gateway(upstream), link, call, claim, upstream.origin, complete)
+        await fitter.fit(content)
+        await self.before_sending()
+        if own := await self._shortener.answer(fitter):
             return web.Response(status=own.status, content_type=own.content_type, body=own.body)
+        exchange = Exchange(fitter, link)
         await exchange.send()
         read = self._shortener.reader(exchange)
         try:
             status, fields = exchange.answer.status, exchange.answer.response.headers.items()
             headers = end_to_end(forwarded(fields, rewritten=True))
-            headers.update(exchange.headers())
+            headers.update(fitter.headers())
             if exchange.ended:
                 whole = web.Response(status=status, headers=headers, body=await read())
                 return await _stream(request, whole, read)
@@ -262,7 +273,7 @@ class Proxy:
 
     async def _close(self, exchange: Exchange[Any]) -> None:
         await exchange.close()
-        self._metrics.count(exchange)
+        self._metrics.count(exchange.fitter)
 
     async def _pass(self, target: Target) -> web.StreamResponse:
         request, path = target.request, target.path
@@ -270,7 +281,7 @@ class Proxy:
             # Nothing sent over one could be fitted. This is the status on which Codex goes over to HTTP.
             return own_error(426, "WebSockets are not relayed; use HTTP", "websocket_refused")
         headers = end_to_end(forwarded(request.headers.items()))
-        warn_if_unfitted(self._gateway(target.upstream), request.method, path)
+        self._gateway(target.upstream).warn_if_unfitted(request.method, path)
         body = request.content if request.body_exists else None
         async with await target.send(path, headers, body, decompress=False) as upstream:
             response = web.StreamResponse(status=upstream.status, headers=end_to_end(upstream.headers.items()))
