@@ -193,3 +193,11 @@ def test_a_note_changes_only_a_version_of_zero_so_no_conversation_reads_its_plan
     version = store.version(ANN)
     store.note(ANN, "a", b"2")
     assert version and (store.version(ANN), store.get(ANN, ["a"])) == (version, {"a": b"2"})
+
+
+def test_the_newest_row_on_a_branch_is_found_in_its_own_scope_until_it_is_deleted(store):
+    for when, scope, branch in ((1, ANN, "a"), (2, ANN, "b"), (3, ANN, "a"), (4, ANN, "c"), (5, BOB, "a")):
+        store.log(scope, LedgerRow(when, "thread", None, "m", Usage(input=5), branch=branch))
+    assert [store.last_on(ANN, each).time for each in (["a", "b"], ["b", "none"])] == [3, 2]
+    store.delete("ann")
+    assert store.last_on(ANN, ["a"]) is store.last_on(OTHER_ANN, ["a"]) is None

@@ -20,6 +20,7 @@ from ctxbudget.compaction.strategies import Strategy, get_strategy
 from ctxbudget.compaction.window import Window, find_window, unknown_window
 from ctxbudget.config import Config
 from ctxbudget.engine import recovery, tracing
+from ctxbudget.engine.branches import branch
 from ctxbudget.engine.decide import Decision, Inputs, Turn, decide
 from ctxbudget.engine.fitted import CallContext, Fitted
 from ctxbudget.engine.histories import Histories
@@ -377,7 +378,9 @@ class Engine:
             if report.output_limit:
                 sent = format.with_output_limit(sent, report.output_limit)
         noted = outline(history, report.edits) if self._recorder.keeps_outlines else None
-        return Fitted(request, sent, report, format, inputs.reading, turn.context, noted, bool(layout.plan.compacted))
+        on = "" if self.state.private else branch(history, history.planned_for[0], history.last_reply())
+        planned, compacted = history.origin.saved.plan.length if history.origin else 0, bool(layout.plan.compacted)
+        return Fitted(request, sent, report, format, inputs.reading, turn.context, noted, compacted, on, planned)
 
     def _report(self, before: Measurement, after: Measurement, window: Window | None) -> Report:
         if window is None:

@@ -45,3 +45,5 @@ class Fitted(Struct, frozen=True):
     context: CallContext
     outline: Outline | None = None  # for the ledger, unless nobody else can read that
     compacted: bool = False  # its history is pruned or has a checkpoint, whenever that was decided
+    branch: str = ""  # these two are for the ledger too
+    planned: int = 0

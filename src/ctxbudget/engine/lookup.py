@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from ctxbudget.checkpoint.markup import Facts
 from ctxbudget.compaction import carry
 from ctxbudget.compaction.plan import Fold, Plan
+from ctxbudget.engine.branches import was_sent_past
 from ctxbudget.engine.history import History
 from ctxbudget.engine.plans import Batch, Origin, Saved, exact_keys, last_mark, near_keys, plans_in, with_edits
 from ctxbudget.engine.state import State, decoded
@@ -93,7 +94,7 @@ class Finder:
             if not self._belongs(history, found):
                 if echo is None and carried_on and (found.plan.folds or found.outdated):
                     echo = found.plan.restless
-            elif guarded and not (own or origin.saved.back) and _was_sent_past(history, found):
+            elif guarded and not (own or origin.saved.back) and was_sent_past(self._state, history, window, origin):
                 forked = True
             else:
                 return Lookup(found, facts, entries, forked, echo)
@@ -154,11 +155,3 @@ def _upgraded(fold: Fold, history: History) -> Fold:
     prompt = " ".join(item.text for item in history.tally.header.system).lower()
     own = all(word in prompt for word in fold.borrowed)
     return replace(fold, summary=summary, prompt=history.prompt() if own else "another", borrowed=())
-
-
-def _was_sent_past(history: History, found: Found) -> bool:
-    """Whether this history has already been sent, without the plan, beyond the request that the plan was made for."""
-    assert found.origin is not None
-    if found.origin.exact:
-        return found.plan.length < history.sent_length
-    return carry.last_of(history.marks(), carry.REPLIES, history.sent_length) > found.origin.reply

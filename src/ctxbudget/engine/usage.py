@@ -102,6 +102,8 @@ class Recorder:
             refs=report.refs,
             cache_break=report.cache_break or "",
             outline=fitted.outline and self._with_header(fitted.outline, fitted),
+            branch=fitted.branch,
+            planned=fitted.planned,
         )
         self._state.log(row)
         self._tools = sent.tools

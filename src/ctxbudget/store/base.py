@@ -24,7 +24,7 @@ class Scope(NamedTuple):
     name: str = ""  # the conversation's name; unnamed conversations share the empty one, keyed by history
 
 
-class LedgerRow(Struct, frozen=True):
+class LedgerRow(Struct, frozen=True, weakref=True):
     """One billed request. It holds no content."""
 
     time: float  # seconds since the epoch
@@ -51,6 +51,8 @@ class LedgerRow(Struct, frozen=True):
     refs: tuple[str, ...] = ()  # the references of what was first cut for this request
     cache_break: str = ""  # why it did not extend the request before it
     outline: Outline | None = None
+    branch: str = ""  # see `engine/branches.py`
+    planned: int = 0  # the length of the history that its edits were decided for
     # The proxy adds these, so that a status line needs no price list.
     run: str = ""  # names the process that served it
     cost_usd: float | None = None
@@ -91,6 +93,9 @@ class Store(Protocol):
 
     def log(self, scope: Scope, row: LedgerRow) -> None:
         """Add to the ledger. This counts as activity, and leaves the version as it is."""
+
+    def last_on(self, scope: Scope, branches: Sequence[str]) -> LedgerRow | None:
+        """The newest row whose `branch` is one of these."""
 
     def ledger(self, scope: Scope | None = None) -> Iterator[tuple[Scope, LedgerRow]]:
         """One scope's rows, or all, oldest first."""

@@ -13,6 +13,7 @@ import time as clock
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
@@ -56,6 +57,7 @@ class MemoryStore:
         self._scopes: dict[Scope, _Contents] = {}
         self._versions: dict[Scope, int] = {}
         self._others, self._facts, self._ledgers, self._totals = _Queue(), _Queue(), _Queue(), _Queue()
+        self._branches = WeakValueDictionary[_Place, LedgerRow]()  # each goes with its ledger
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
 
@@ -113,11 +115,17 @@ class MemoryStore:
             contents = self._scopes.get(scope) or self._scopes.setdefault(scope, _Contents())
             place = scope, "" if scope.name else row.thread
             contents.ledgers.setdefault(place[1], {})[next(self._numbers)] = row
+            self._branches[scope, row.branch] = row
             contents.active = max(contents.active, row.time)
             held = self._ledgers.release(place) + self._totals.release(place)
             self._ledgers.charge(place, held + _overhead(scope) + len(row.model) + len(row.thread))
             self._use(scope, [FACTS])  # a conversation in use rarely reads them again, and must not lose them
             self._evict()
+
+    def last_on(self, scope: Scope, branches: Sequence[str]) -> LedgerRow | None:
+        with self._lock:
+            rows = [row for each in branches if (row := self._branches.get((scope, each)))]
+        return max(rows, key=lambda row: row.time, default=None)
 
     def ledger(self, scope: Scope | None = None) -> Iterator[tuple[Scope, LedgerRow]]:
         return ((each, row) for _, each, row in sorted(self._rows(scope), key=lambda it: (it[2].time, it[0])))

@@ -42,7 +42,7 @@ BATCH = 5000  # values in one statement, and ledger rows in memory at once
 _VERSION = select(scopes.c.version).where(scopes.c.scope == bindparam("scope"))
 _FIND = select(entries.c.key, entries.c.value).where(entries.c.key.in_(bindparam("keys", expanding=True)))
 _GET = _FIND.where(entries.c.scope == bindparam("scope"))
-_LOG = insert(ledger).values({name: bindparam(name) for name in ("scope", "time", "record", "thread", "run")}).inline()
+_LOG = insert(ledger).values({each: bindparam(each.name) for each in ledger.c if each.name != "id"}).inline()
 
 
 class SqlStore:
@@ -91,7 +91,16 @@ class SqlStore:
 
     def log(self, scope: Scope, row: LedgerRow) -> None:
         record = jsonio.dumps((scope, row))
-        self._log(scope_id(scope), row.time, record, b"" if scope.name else encode(row.thread), encode(row.run))
+        id, thread = scope_id(scope), b"" if scope.name else encode(row.thread)
+        branch = _branch_id(id, row.branch) if row.branch else None
+        self._log(id, row.time, record, thread, encode(row.run) or None, branch)
+
+    def last_on(self, scope: Scope, branches: Sequence[str]) -> LedgerRow | None:
+        wanted = ledger.c.branch.in_([_branch_id(scope_id(scope), each) for each in branches])
+        with self._database.connect() as connection:
+            newest = select(func.max(ledger.c.id)).where(wanted).scalar_subquery()
+            record = connection.scalar(select(ledger.c.record).where(ledger.c.id == newest))
+        return record and self._decode(record)[1]
 
     def ledger(self, scope: Scope | None = None) -> Iterator[tuple[Scope, LedgerRow]]:
         order = ledger.c.time, ledger.c.id
@@ -199,6 +208,10 @@ class SqlStore:
             return msgspec.convert(jsonio.loads(record), tuple[Scope, LedgerRow])
         except (InputError, msgspec.ValidationError):
             raise self._database.failure("a row of the ledger is damaged") from None
+
+
+def _branch_id(scope: bytes, branch: str) -> bytes:
+    return scope + encode(branch)
 
 
 def _new_version() -> int:

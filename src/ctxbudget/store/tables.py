@@ -4,16 +4,18 @@ A change here needs a migration and a new REVISION. Text is kept as bytes, since
 lone surrogates.
 """
 
+from functools import lru_cache
 from hashlib import blake2b
 
-from sqlalchemy import BigInteger, Column, ColumnElement, Double, Index, Integer, LargeBinary, MetaData, Table
+from sqlalchemy import BigInteger, Column, ColumnElement, Double, Index, Integer, LargeBinary, MetaData, Table, column
 
 from ctxbudget.store.base import Scope
 
-REVISION = "0002"
+REVISION = "0003"
 REVISION_TABLE = "ctxbudget_revision"
 
 metadata = MetaData()
+_OF_A_PROXY = column("run").is_not(None)
 
 # A row for each scope that holds entries. Writers lock it first, so they take turns.
 scopes = Table(
@@ -43,10 +45,12 @@ ledger = Table(
     Column("record", LargeBinary, nullable=False),  # JSON: the scope and the row
     Column("thread", LargeBinary),  # empty in a named scope, which is one conversation
     Column("run", LargeBinary),
+    Column("branch", LargeBinary),
     Index("ctxbudget_ledger_by_scope", "scope", "time", "id"),
     Index("ctxbudget_ledger_by_time", "time", "id"),
     Index("ctxbudget_ledger_by_thread", "scope", "thread", "time"),
-    Index("ctxbudget_ledger_by_run", "run"),
+    Index("ctxbudget_ledger_by_run", "run", sqlite_where=_OF_A_PROXY, postgresql_where=_OF_A_PROXY),
+    Index("ctxbudget_ledger_by_branch", "branch"),
     sqlite_autoincrement=True,  # an id is a reader's cursor, so none may be used again after a deletion
 )
 
@@ -57,6 +61,7 @@ def encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
+@lru_cache(maxsize=256)
 def scope_id(scope: Scope) -> bytes:
     """Short whatever the name's length. The name comes first, so all tenants' uses of it are one range of an index."""
     return _digest(scope.name) + _digest(scope.tenant)

@@ -110,6 +110,10 @@ class GuardedStore:
         except queue.Full:
             raise StoreError("too many usage records are waiting to be written") from None
 
+    def last_on(self, scope: Scope, branches: Sequence[str]) -> LedgerRow | None:
+        with self._reads.passing():
+            return self._store.last_on(scope, branches)
+
     def ledger(self, scope: Scope | None = None) -> Iterator[tuple[Scope, LedgerRow]]:
         self._catch_up()
         return self._store.ledger(scope)
