@@ -9,7 +9,6 @@ import pytest
 from ctxbudget import Conversation, conversation_of, load_config, open_store, wrap
 from ctxbudget.errors import ConfigError
 from ctxbudget.meter import Route
-from ctxbudget.render.unpriced import host_hint
 from ctxbudget.usage import read_usage
 from tests.support.logs import audited, words, write
 
@@ -203,21 +202,8 @@ def test_an_answer_that_does_not_say_what_it_billed_is_not_free(usage, tmp_path)
     assert read_usage(store).totals.cost_usd is audited(store)[0].totals.spend.cost_usd is None
 
 
-@pytest.mark.parametrize("model", ["gpt-4o-mini", "claude-sonnet-4-5"])
-def test_a_request_to_azure_has_no_price_until_the_user_gives_one(model, tmp_path):
-    own = {"models": [{"model": model, "provider": "azure", "input_price": 2, "output_price": 9}]}
-    request, response = chat(model)
-    for config in (None, own):
-        store = tmp_path / f"{bool(config)}.db"
-        conversation = Conversation(provider="azure", config=config, store=store)
-        conversation.record(conversation.fit(request), response | {"model": model})
-        costs = conversation.usage.cost_usd, read_usage(store, config=config).totals.cost_usd
-        assert [cost is None for cost in costs] == [config is None] * 2
-    assert "type of deployment" in host_hint(model, "azure")
-
-
 def test_a_deployment_costs_what_the_model_that_answered_does():
-    conversation, (request, response) = Conversation(window=8000, provider="openai"), chat("shop-bot")
+    conversation, (request, response) = Conversation(window=8000, provider="azure"), chat("shop-bot")
     conversation.record(conversation.fit(request), response | {"model": "gpt-4o-mini-2024-07-18"})
     assert conversation.usage.cost_usd == pytest.approx(listed("gpt-4o-mini"))
 

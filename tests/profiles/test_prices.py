@@ -16,6 +16,7 @@ ROUTES = [
     ("claude-opus-4-7", "anthropic"),
     ("gpt-4o", "openai"),
     ("gpt-5.4", "openai"),
+    ("gpt-4o-mini", "azure"),
     ("gemini-2.5-pro", "google"),
     ("deepseek-v4-pro", "deepseek"),
     ("deepseek-chat", "deepseek"),

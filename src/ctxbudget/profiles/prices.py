@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from ctxbudget.formats.view import Usage
 from ctxbudget.profiles.names import bare_name, maker_of
-from ctxbudget.profiles.regions import CHANGES, UNSTATED, premium
+from ctxbudget.profiles.regions import CHANGES, premium
 from ctxbudget.profiles.table import profile_for
 
 if TYPE_CHECKING:
@@ -280,7 +280,7 @@ def _listed(model: str, provider: str | None, time: int, tier: str, speed: str, 
     listed = (
         _variant(listing, context, time) if context else listing.model.get_prices(datetime.fromtimestamp(time, UTC))
     )
-    if factor is None or listed is None or listing.host.id in UNSTATED:
+    if factor is None or listed is None:
         return None
     if listed.input_mtok is None:
         return _Tariff(Rates(0, 0, 0, 0, 0)) if listing.model.id.endswith(":free") else None

@@ -27,7 +27,6 @@ _RULES = (
     _Rule("google", r"gemini-\d(?!.*preview)", 1.0),
 )
 CHANGES = frozenset(rule.since for rule in _RULES if rule.since)
-UNSTATED = frozenset({"azure"})  # hosts whose price depends on a type of deployment that no request or response shows
 
 
 def premium(host: str, model: str, region: str, time: float) -> float | None:

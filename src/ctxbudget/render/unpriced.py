@@ -1,19 +1,17 @@
 """What to tell a user whose requests have no price."""
 
 from ctxbudget.profiles.names import is_known_host, maker_of
-from ctxbudget.profiles.regions import UNSTATED
 from ctxbudget.render.words import shortened
 
 SET_A_PRICE = "Set a model's price under [[models]] in ctxbudget.toml."
 
 
 def host_hint(model: str, provider: str | None) -> str | None:
-    """For a well-known maker's model behind a host whose prices are not known, such as a gateway."""
+    """For a well-known maker's model behind a host that is not known, such as a gateway."""
     maker = maker_of(model)
-    if not (provider and maker and is_known_host(maker)) or (is_known_host(provider) and provider not in UNSTATED):
+    if not (provider and maker and is_known_host(maker)) or is_known_host(provider):
         return None
-    why = "has a price for each type of deployment" if provider in UNSTATED else "has no known prices"
     return (
-        f"The host {shortened(provider, 60)} {why}. If it charges the maker's, "
+        f"The host {shortened(provider, 60)} has no known prices. If it charges the maker's, "
         f'pass --provider {maker} to run or serve, or provider="{maker}" to wrap.'
     )
