@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from ctxbudget.harnesses import claude_code, cline, codex, copilot, dsh, gemini_cli, opencode, pi, qwen_code
 from ctxbudget.harnesses.base import Harness
@@ -17,10 +18,13 @@ HARNESSES: tuple[Harness, ...] = (
     dsh.HARNESS,
     cline.HARNESS,
 )
+_SESSION_HEADERS = frozenset(name for harness in HARNESSES for name in harness.session_headers)
 
 
 def session_name(headers: Mapping[str, str]) -> str:
     """The name that a harness's own headers give a conversation: SESSION, or SESSION/AGENT for a sub-agent's."""
+    if not any(map(headers.__contains__, _SESSION_HEADERS)):
+        return ""
     for harness in HARNESSES:
         values = {name: headers[name] for name in harness.session_headers if headers.get(name)}
         # Alone, a plain name such as session-id may mean something else, like a login with many conversations.
@@ -32,5 +36,9 @@ def session_name(headers: Mapping[str, str]) -> str:
 
 def recognise(headers: Mapping[str, str]) -> Harness | None:
     """The harness that sent a request, where its user agent tells. `headers` must ignore case."""
-    sender = headers.get("user-agent", "")
-    return next((each for each in HARNESSES if each.user_agent and re.match(each.user_agent, sender)), None)
+    return _sender(headers.get("user-agent", ""))
+
+
+@lru_cache(maxsize=32)
+def _sender(user_agent: str) -> Harness | None:
+    return next((each for each in HARNESSES if each.user_agent and re.match(each.user_agent, user_agent)), None)

@@ -5,10 +5,12 @@ can read the answers too. The first shows in the Origin header, and the second i
 """
 
 from collections.abc import Collection
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 
+@lru_cache(maxsize=32)
 def is_loopback(host: str) -> bool:
     """Whether a host name or an address can only mean this machine."""
     try:
@@ -18,6 +20,7 @@ def is_loopback(host: str) -> bool:
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
+@lru_cache(maxsize=32)
 def host_name(address: str) -> str:
     """The host in a URL or in `host:port`; empty if there is none."""
     try:

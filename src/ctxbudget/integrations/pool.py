@@ -15,7 +15,7 @@ from ctxbudget.errors import InputError
 from ctxbudget.formats import Format
 from ctxbudget.formats.view import Item, Part
 from ctxbudget.lru import Lru
-from ctxbudget.meter.identity import has_issued_id, same_message, spelling
+from ctxbudget.meter.identity import has_issued_id, same_message
 from ctxbudget.store import Scope
 
 MAX_ALIKE = 256  # histories that end in the same message, such as an opening "Hi"
@@ -85,28 +85,33 @@ class Pool:
     def _take(self, scope: Scope, format: Format, history: list[Any], length: int, last: Item) -> Conversation | None:
         """Unseat the conversation that is known by the first `length` messages, so that it follows only one history."""
         key = _key(scope, format, last)
-        for seat in self._seats.get(key) or ():
-            if has_issued_id(last) or (len(seat.history) == length and _starts_with(format, history, seat.history)):
-                self._seat(key, [each for each in self._seats.pop(key) or () if each is not seat])
+        for seat in (seats := self._seats.get(key) or []):
+            known = seat.history
+            if history[:length] == known or has_issued_id(last) or _is_respelled(format, history[:length], known):
+                self._seats.pop(key)
+                if len(seats) > 1:
+                    self._seat(key, [each for each in seats if each is not seat])
                 return seat.conversation
         return None
 
     def _seat(self, key: Hashable, seats: list[_Seat]) -> None:
         del seats[MAX_ALIKE:]
-        while (size := sum(seat.size for seat in seats)) > self._seats.max_bytes // 2 and len(seats) > 1:
-            seats.pop()
-        if seats:
-            self._seats.put(key, seats, size)
+        size = sum([seat.size for seat in seats])
+        while size > self._seats.max_bytes // 2 and len(seats) > 1:
+            size -= seats.pop().size
+        self._seats.put(key, seats, size)
 
 
 def _key(scope: Scope, format: Format, item: Item) -> Hashable:
-    return scope.tenant, format.name, hash(spelling(item))
+    """It is the same for the same message, and costs less than its spelling."""
+    said = [(part.text, part.name, part.id) for part in item.parts if part.kind != "reasoning"]
+    return scope.tenant, format.name, hash((item.role, *said))
 
 
-def _starts_with(format: Format, history: list[Any], known: list[Any]) -> bool:
-    pairs = zip(known, history, strict=False)
-    return all(
-        one is other or one == other or same_message(_item(format, one), _item(format, other)) for one, other in pairs
+def _is_respelled(format: Format, history: list[Any], known: list[Any]) -> bool:
+    return len(history) == len(known) and all(
+        one == other or same_message(_item(format, one), _item(format, other))
+        for one, other in zip(known, history, strict=True)
     )
 
 

@@ -42,6 +42,7 @@ BATCH = 5000  # values in one statement, and ledger rows in memory at once
 _VERSION = select(scopes.c.version).where(scopes.c.scope == bindparam("scope"))
 _FIND = select(entries.c.key, entries.c.value).where(entries.c.key.in_(bindparam("keys", expanding=True)))
 _GET = _FIND.where(entries.c.scope == bindparam("scope"))
+_GET_ONE = select(entries.c.value).where(entries.c.scope == bindparam("scope"), entries.c.key == bindparam("key"))
 _LOG = insert(ledger).values({each: bindparam(each.name) for each in ledger.c if each.name != "id"}).inline()
 
 
@@ -51,6 +52,7 @@ class SqlStore:
         self._files = files_root(source)
         self.reads_quickly = database.engine.name == "sqlite"  # with no network, and never waiting for a writer
         self._version = database.shortcut(_VERSION)
+        self._get_one = database.shortcut(_GET_ONE)
         self._log = database.shortcut(database.unsynced(_LOG))
         self._lock_scope = self._upsert(scopes, "written")
         self._renew_scope = self._upsert(scopes, "written", "version")
@@ -64,6 +66,9 @@ class SqlStore:
         return row[0] if row else 0
 
     def get(self, scope: Scope, keys: Sequence[str]) -> dict[str, bytes]:
+        if len(keys) == 1:
+            row = self._get_one(scope_id(scope), encode(keys[0]))
+            return {keys[0]: row[0]} if row else {}
         database = self._database
         # Several statements must not straddle a commit.
         with database.transaction(database.BEGIN_SNAPSHOT) if len(keys) > BATCH else database.connect() as connection:

@@ -34,8 +34,10 @@ _HOP_BY_HOP = frozenset(
 def end_to_end(fields: Iterable[tuple[str, str]]) -> CIMultiDict[str]:
     """The headers that are not about one connection."""
     headers = CIMultiDict(fields)
-    for name in (*_HOP_BY_HOP, *",".join(headers.getall("connection", ())).split(",")):
+    for name in ",".join(headers.getall("connection", ())).split(","):
         headers.popall(name.strip(), None)
+    for name in _HOP_BY_HOP.intersection(map(str.lower, headers)):
+        del headers[name]
     return headers
 
 
@@ -122,10 +124,13 @@ class Answer:
         self.status, self.content_type = response.status, response.headers.get("content-type", "")
 
     async def read(self, patience: float | None = None) -> bytes | None:
+        content = self.response.content
+        if patience is None or content.is_eof():
+            return await content.readany()
         limit = asyncio.timeout(patience)
         try:
             async with limit:
-                return await self.response.content.readany()
+                return await content.readany()
         except TimeoutError:
             if limit.expired():
                 return None
