@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from ctxbudget.lru import ENTRY_BYTES, Lru
+from ctxbudget.lru import ENTRY_BYTES, Lru, remembered
 
 
 def test_the_least_recently_used_entry_goes_first():
@@ -32,3 +32,18 @@ def test_the_size_stays_true_under_threads():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, [1, 7, 11, 13]))
     assert 0 < cache.size == len(cache) * (ENTRY_BYTES + 7) <= cache.max_bytes
+
+
+def test_what_is_derived_from_a_text_is_derived_once_until_other_texts_fill_the_cache():
+    asked = []
+
+    @remembered
+    def halves(text):
+        asked.append(text[0])
+        return [text[: len(text) // 2], text[len(text) // 2 :]]
+
+    assert halves("abcd") == halves("abcd") == ["ab", "cd"]
+    for digit in "0123456789":
+        halves(digit * 1_000_000)
+    halves("abcd")
+    assert "".join(asked) == "a0123456789a"

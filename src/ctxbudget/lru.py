@@ -5,13 +5,17 @@ It is here, not cachetools, because lookups are on every turn's path and this on
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
-from typing import Generic, TypeVar
+from collections.abc import Callable, Hashable, Sized
+from functools import wraps
+from sys import getsizeof
+from typing import Any, Generic, TypeVar, cast
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+F = TypeVar("F", bound=Callable[..., Sized])
 
 ENTRY_BYTES = 256  # the cache's own cost for an entry, so that many small ones are bounded too
+PIECE_BYTES = 128  # for a piece of a text and its place in a list or a set, less its characters
 
 
 class Lru(Generic[K, V]):
@@ -62,3 +66,20 @@ class Lru(Generic[K, V]):
         with self._lock:
             self._entries.clear()
             self.size = 0
+
+
+_derived: Lru[tuple[object, ...], Sized] = Lru(16 * 1024 * 1024)
+
+
+def remembered(derive: F) -> F:
+    """For a function that shortens a text or takes it apart. Callers share its results, and must not change them."""
+
+    @wraps(derive)
+    def derive_once(*given: Any) -> Sized:
+        if (found := _derived.get(key := (derive, *given))) is None:
+            found = derive(*given)
+            pieces = 1 if isinstance(found, str) else len(found)
+            _derived.put(key, found, 3 * sum(map(getsizeof, given)) + PIECE_BYTES * pieces)
+        return found
+
+    return cast(F, derive_once)

@@ -343,3 +343,10 @@ def test_notes_that_the_first_release_stored_are_carried_on():
     assert re.search(r"(?s)## Project rules.*Test first\..*\*\*User:\*\* Ship by express\..*> All is well", text)
     assert all(kept in text for kept in ("(the last of 2 calls) `prod` → `42`", "id=RF-551", "The refund is made."))
     assert "- write `a.cfg` → `The user declined this call.`" in text
+
+
+def test_the_newest_names_stay_when_a_very_long_run_sheds_steps():
+    older = [step(n, "fine", "ping", n=n) for n in range(1000, 3100)]
+    read = step(1, "see ledger/rounding_rules.py\n" + words(100), "Read", file_path="a.txt")
+    sent = Conversation(window=20_000).compact(request(user("Go."), *older, read, filler(30, first=100)))
+    assert "rounding_rules.py" in checkpoint_of(sent)

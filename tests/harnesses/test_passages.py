@@ -101,3 +101,12 @@ SCRAPS = [
 def test_the_passages_of_a_text_add_up_to_it(text):
     for passages in (BUILT_IN.of_result(text), BUILT_IN.of_item(message(text))[0]):
         assert "".join(each.text for each in passages) == text
+
+
+def test_a_header_is_found_after_a_long_command():
+    header = f"Command: {'make ' * 500}\nChunk ID: a1\nWall time: 1 seconds\n"
+    assert BUILT_IN.of_result(header + "built")[0][:2] == ("reminder", header)
+
+
+def test_a_checkpoint_is_not_a_document_for_what_it_quotes():
+    assert measure(request(user(f"<cb:checkpoint>\n{TEMPLATES['tags']}\n</cb:checkpoint>"))).retrieved == 0

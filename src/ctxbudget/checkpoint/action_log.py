@@ -5,12 +5,13 @@ if that is less than a line. So conclusions are nearly whole before the first fi
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import repeat
 
 from msgspec.structs import replace
 
-from ctxbudget.checkpoint.extract import GAP, Excerpt, shape
+from ctxbudget.checkpoint.extract import GAP, Excerpt, bare, shape, words_in
 from ctxbudget.checkpoint.markup import code
 from ctxbudget.checkpoint.steps import SHORT, Step, StepKind
 from ctxbudget.checkpoint.text_budget import both_ends, one_line
@@ -40,35 +41,36 @@ USED = 2  # a name that the agent has written counts as this many that it has on
 
 _IN_WORDS = ("output", "check", "kept")
 _KNOWN = {*PURPOSES, "Document"}
-_WORD = re.compile(r"\w+(?:[-./@]+\w+)*")
 _WORKING_FOLDER = re.compile(r"workdir=(?:/|[A-Z]:)[^,]*")
 _FOLDER = re.compile(r"(?<![\w./:~-])(?:/[\w.@~-]+){3,}(?=/)")
 
 
 class ActionLog:
-    def __init__(self, steps: Sequence[Step], asked: dict[int, str], wanted: Collection[str] = ()) -> None:
-        """`asked` is what the checkpoint shows anyway of the assistant's words before each of the user's messages.
-
-        `wanted` are the keys of the records that the user has spoken of.
-        """
-        self.steps, self.asked = _merged(steps), asked
-        self.runs: dict[str, list[int]] = {}
+    def __init__(self, steps: Sequence[Step], wanted: Collection[str] = ()) -> None:
+        """`wanted` are the keys of the records that the user has spoken of."""
+        self.steps = _merged(steps)
+        self.asked: dict[int, str] = {}  # what is shown anyway of the assistant's words before each user's message
+        repeated: dict[str, list[int]] = {
+            key: [] for key, times in Counter(step.key for step in self.steps).items() if key and times > 1
+        }
         for at, step in enumerate(self.steps):
-            self.runs.setdefault(step.key or str(at), []).append(at)
+            if step.key in repeated:
+                repeated[step.key].append(at)
         self.weights = [
             WEIGHTS[step.kind] * (USED if step.key in wanted else 1) * (1 + 1 / (1 + (len(self.steps) - at) / AGE)) / 2
             for at, step in enumerate(self.steps)
         ]
         self.root = ""
-        folders = Counter(step.settings for step in self.steps if _WORKING_FOLDER.fullmatch(step.settings))
+        folders = Counter(
+            step.settings for step in self.steps if step.settings and _WORKING_FOLDER.fullmatch(step.settings)
+        )
         self.usual = max(folders, key=folders.__getitem__, default="")  # some harnesses name it in every call
         for kind in ("check", "failure"):  # how things stand now
             if last := [at for at, step in enumerate(self.steps) if step.kind == kind]:
                 self.weights[last[-1]] *= USED
         self.labels: dict[int, str] = {}
-        for runs in self.runs.values():
-            if len(runs) > 1:
-                self._tie(runs)
+        for runs in repeated.values():
+            self._tie(runs)
 
     def shorten_paths(self) -> None:
         self.root = _root([folder for step in self.steps for folder in _FOLDER.findall(step.subject)])
@@ -96,9 +98,9 @@ class ActionLog:
         """The lines, by the number of the user's message that they follow."""
         lines: dict[int, list[str]] = {}
         doubtful = False  # no list of words knows every way in which an application's own tool may refuse
-        for at, step in enumerate(self.steps):
-            chars = int(self.weights[at] * scale / STEPS_OF_SCALE)
-            if chars >= LINE and (line := self._line(at, step, chars)):
+        least = LINE * STEPS_OF_SCALE
+        for at, size in [(at, size) for at, weight in enumerate(self.weights) if (size := weight * scale) >= least]:
+            if line := self._line(at, step := self.steps[at], int(size / STEPS_OF_SCALE)):
                 lines.setdefault(step.after, []).append(line.replace(f"{self.root}/", "…/") if self.root else line)
                 doubtful |= step.kind in _IN_WORDS and GAP in line and step.tool not in _KNOWN
         if doubtful:
@@ -161,49 +163,55 @@ def _together(older: Excerpt, newer: Excerpt) -> Excerpt:
     return Excerpt.of(ranked, older.length + newer.length)
 
 
-def ranked_names(sources: Sequence[tuple[list[str], list[str]]], shown: str) -> list[tuple[int, str]]:
+def ranked_names(sources: Sequence[tuple[list[str], list[str]]], shown: str) -> Iterator[tuple[int, str]]:
     """From the names that each step saw and used, those that are not `shown`, each with its last step.
 
     A name is likelier to be needed the more lately and the more often it came up.
     """
-    worth: defaultdict[str, float] = defaultdict(float)
+    worth: dict[str, float] = {}
     homes: dict[str, tuple[int, str]] = {}
     for at, (seen, used) in enumerate(sources):
+        if not (seen or used):
+            continue
         fading = 1 / (1 + (len(sources) - at) / NAME_HALF_LIFE)
-        asked = {text.rpartition("=")[2] for text in used}
+        asked = set(bare(used))
         for found, weight in ((seen, fading), (used, USED * fading)):
-            for rank, text in enumerate(found):
-                name = text.rpartition("=")[2]
-                worth[name] += weight / (
-                    1 + (len(found) if "=" in text else rank) / (RANK // 10 if "=" in text else RANK)
-                )
+            keyed = weight / (1 + len(found) / (RANK // 10))
+            for rank, (name, text) in enumerate(zip(bare(found), found, strict=True), RANK):
+                worth[name] = worth.get(name, 0) + (weight * RANK / rank if name == text else keyed)
                 if name not in asked or name not in homes:  # it stays where the agent learned it
                     homes[name] = at, text
-    words = _WORD.findall(" ".join(set(shown.split())))  # most of a long text is repeats
-    visible = {ending for word in set(words) for ending in _endings(word)}
-    ranked = []
-    for name in sorted(
-        worth,
-        key=lambda name: -worth[name] * (1 + ("/" in name)) / (LINE // 4 if "=" in homes[name][1] else len(name) + 4),
-    ):
+    visible = _spelled_in(shown)
+    scores = {
+        name: each * (2 if "/" in name else 1) / (LINE // 4 if "=" in homes[name][1] else len(name) + 4)
+        for name, each in worth.items()
+        if name not in visible
+    }
+    for name in sorted(scores, key=scores.__getitem__, reverse=True):
         if name.lstrip("#/~.") not in visible:
-            visible.update(_endings(name))
-            ranked.append(homes[name])
-    return ranked
+            visible.update(_endings(name) if "/" in name else (name, *name.split(".")))
+            yield homes[name]
 
 
-def _endings(name: str) -> list[str]:
-    """The names that one spells, as "src/cart.py" does "cart.py"."""
-    if "/" not in name:
-        return [name, *name.split(".")]
-    steps = name.split("/")
-    return ["/".join(steps[at:]) for at in range(len(steps))]
+def _spelled_in(text: str) -> set[str]:
+    """The names in a text, with those that they spell, as "src/cart.py" does "cart.py"."""
+    words = set(map(str.strip, b" ".join(set(words_in(text))).decode().split(), repeat("-./@~")))
+    paths = [word for word in words if "/" in word]
+    words.update(" ".join([word for word in words if "." in word and "/" not in word]).replace(".", " ").split())
+    return words.union(*map(_endings, paths))
+
+
+def _endings(path: str) -> list[str]:
+    endings = [path]
+    while path := path.partition("/")[2]:
+        endings.append(path)
+    return endings
 
 
 def names_within(ranked: Iterable[tuple[int, str]], chars: int) -> dict[int, list[str]]:
     chosen: dict[int, list[str]] = {}
     for at, name in ranked:
-        chars -= len(name.rpartition("=")[2]) + 2
+        chars -= len(name) - name.rfind("=") + 1
         if chars < 0:
             break
         chosen.setdefault(at, []).append(name)

@@ -28,6 +28,7 @@ from ctxbudget.errors import InputError
 NARROW = "Narrow the query to get the rest."
 CHARS_PER_TOKEN = 5  # more than most text has, so that a start of this length usually shows that a text is too long
 IDS = 400  # characters for the ids of the elements that are cut, by which the model can ask for one
+LINE = 16  # tokens that may stay unused, since a text is cut between lines
 LEAST_FIELD = 80  # characters; a smaller part of a JSON value says nothing
 
 Writer = Callable[[int], str]  # the result in about this many characters
@@ -46,7 +47,9 @@ def clamp_text(text: str, limit: int, count: Counter, hint: str = NARROW, above:
     if _is_json(text):
         return _clamp_json(text, limit, count, hint, guess) or "0"
     return (
-        largest(_text_writer(text, hint, guess, above), count, limit, guess - len(hint) - PIECE // 2, len(text) - 1)
+        largest(
+            _text_writer(text, hint, guess, above), count, limit, guess - len(hint) - PIECE // 2, len(text) - 1, LINE
+        )
         or largest(lambda chars: _around(text, chars, "[truncated]"), count, limit, guess, len(text) - 1)
         or ""
     )
@@ -83,7 +86,7 @@ def shortened(text: str, limit: int, count: Counter) -> str:
     guess = _chars_within(text, limit, count)
     if guess is None:
         return text
-    return largest(_text_writer(text, None, guess), count, limit, guess, len(text) - 1) or GAP
+    return largest(_text_writer(text, None, guess), count, limit, guess, len(text) - 1, LINE) or GAP
 
 
 def was_cut(text: str) -> bool:
@@ -117,8 +120,9 @@ def _is_json(text: str) -> bool:
 def _ends(text: str, chars: int) -> tuple[int, int]:
     """Where the kept start ends and the kept end starts: at a line's or a word's end if one is near."""
     head, tail, near = chars * 2 // 3, len(text) - chars // 3, min(chars // 8, PIECE)
-    head = next((at for gap in "\n " if (at := text.rfind(gap, head - near, head)) > 0), head)
-    return head, next((at + 1 for gap in "\n " if (at := text.find(gap, tail, tail + near)) > 0), tail)
+    before = at if (at := text.rfind("\n", head - near, head)) > 0 else text.rfind(" ", head - near, head)
+    after = at if (at := text.find("\n", tail, tail + near)) > 0 else text.find(" ", tail, tail + near)
+    return before if before > 0 else head, after + 1 if after > 0 else tail
 
 
 def _around(text: str, chars: int, middle: str) -> str:
@@ -161,7 +165,7 @@ def _text_writer(text: str, hint: str | None, expected: int, above: int = 0) -> 
 
 def _clamp_json(text: str, limit: int, count: Counter, hint: str, guess: int) -> str | None:
     write = _json_writer(text, hint)
-    if clamped := largest(write, count, limit, guess, len(text)):
+    if clamped := largest(write, count, limit, guess, len(text), LINE):
         return clamped
     return next((each for each in (write(-1), '{"truncated": true}') if count(each) <= limit), None)
 
@@ -170,6 +174,7 @@ def _json_writer(text: str, hint: str) -> Writer:
     """A negative size gives the least that can be said."""
     source, ascii_only = _INDENT.sub("", text.strip()), text.isascii()
     members = cache(lambda value: list(_members(value)))
+    writers: dict[str, tuple[int, Writer]] = {}
     if uncut := partial_of(source):  # cut before, so it needs no second wrapper
         source = uncut
     ids = list(dict.fromkeys(islice(values(parse_json(source)), IDS)))
@@ -181,7 +186,11 @@ def _json_writer(text: str, hint: str) -> Writer:
             return value
         if value[0] == '"':
             chars = max(chars - LEAST_FIELD, 0)
-            return json.dumps(_text_writer(json.loads(value), "", chars)(chars), ensure_ascii=ascii_only)
+            if (
+                value not in writers or chars > 2 * writers[value][0]
+            ):  # its failures are found once, for all sizes near this
+                writers[value] = chars, _text_writer(json.loads(value), "", chars)
+            return json.dumps(writers[value][1](chars), ensure_ascii=ascii_only)
         inner, keyed = members(value), value[0] == "{"
         kept = _chosen(inner, chars if depth < MAX_DEPTH else 0, keyed=keyed)
         if keyed and len(kept) < len(inner) and _MORE.fullmatch(inner[-1]):  # a key cannot stand twice
@@ -202,7 +211,7 @@ def _json_writer(text: str, hint: str) -> Writer:
         shown = partial + hint
         missing = [each for each in ids if each.rpartition("=")[2] not in shown]
         sizes = accumulate(len(each.rpartition("=")[2]) + 2 for each in missing)
-        named = listed(each for each, size in zip(missing, sizes, strict=True) if size <= spare)
+        named = listed([each for each, size in zip(missing, sizes, strict=True) if size <= spare])
         note = f"About {max(len(source) - len(partial), 1):,} of {len(text):,} characters were cut. {hint}"
         note += f" Some ids in the cut part: {named}" if named else ""
         note = json.dumps(note if chars >= 0 else "cut", ensure_ascii=ascii_only)

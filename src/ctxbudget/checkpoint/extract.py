@@ -29,7 +29,7 @@ _TERMINAL = re.compile(
 # Every line that plainly reports a failure has one of the first words, in lower case. The others only hint at trouble.
 _FOREIGN = ("fehler", "fehlgeschlagen", "erreur", "échec", "ошибка", "错误", "失败", "エラー", "失敗", "오류", "실패")
 _PLAIN_WORDS = (
-    "err",
+    "error",
     "fail",
     "fatal",
     "panic",
@@ -42,7 +42,18 @@ _PLAIN_WORDS = (
     *"✗✕✘✖❌×●",
     *_FOREIGN,
 )
-_VAGUE_WORDS = ("fault", "not found", "no such", "denied", "declined", "rejected", "refused", "异常")
+_VAGUE_WORDS = (
+    "err!",
+    " fault",
+    "segfault",
+    "not found",
+    "no such",
+    "denied",
+    "declined",
+    "rejected",
+    "refused",
+    "异常",
+)
 # How a sentence says that something was not done, in lower case.
 _REFUSING = (
     *("declined", "rejected", "refused", "denied", "unable to", "unfortunately", "unsuccessful", "failed", "cannot"),
@@ -51,7 +62,7 @@ _REFUSING = (
     *("отклон", "отказ", "не удалось", "拒绝", "无法", "未能", "拒否", "できません", "거부", "거절", "수 없"),
 )
 _COMPILER = re.compile(r":\d+:\d+: ")
-_VAGUE = re.compile("|".join(("err(?:or|!)|fail|fatal|panic|exception", *_VAGUE_WORDS, *_FOREIGN)), re.IGNORECASE)
+_VAGUE = re.compile("|".join(("error|fail|fatal|panic|exception", *_VAGUE_WORDS, *_FOREIGN)))
 _FAILS = re.compile(
     r"\b(?:FAIL(?:ED|URE)?|FATAL)\b|^(?:not ok|[✗✕✘✖❌×●] |\(fail\)|Failed \S+ \[|Traceback|E {3})"
     r"|^[\w.]+(?:Error|Exception):|^\S+:\d+:\d+: "
@@ -64,7 +75,7 @@ _PASSES = re.compile(
     r"(?:\bok|PASS(?:ED)?|passed)(?: +[(\[].*| [\d.]+m?s)?$"
     r"|^(?:ok\s|[✓✔√✅]|\(pass\)|(?:--- |\S+::\S+ )?PASS|=== RUN|\[ +(?:OK|RUN) |.* \.\.\. ok$)"
 )
-_VERDICT = re.compile(r"\b\d+ (?:pass|issues|tests?\b|files? changed)|^(?:ok\s|PASS)")
+_VERDICT = re.compile(r" (?<=\d )(?:pass|issues|tests?\b|files? changed)|\n(?:ok[ \t]|PASS)")
 _JSON_FAILS = re.compile(
     r'"(?:(?:ok|success|passed)": ?false|(?:error|failure)s?": ?(?:"(?!"|none"|0")|[{\[]\s*["{])'
     r'|(?:exit|returncode)\w*": ?"?[1-9]|is_?error": ?true'
@@ -105,7 +116,7 @@ _NAME = re.compile(
 )
 
 
-class Excerpt(Struct, array_like=True):
+class Excerpt(Struct, array_like=True, gc=False):
     pieces: list[tuple[int, str]] = []  # each with its place in the text, the most telling first
     length: int = 0  # the number of pieces in the whole text
 
@@ -114,6 +125,9 @@ class Excerpt(Struct, array_like=True):
         """From each piece's rank, place and text."""
         pieces = [(place, text) for _, place, text in sorted(ranked)]
         return cls(_within(pieces, KEPT), length)
+
+    def cut(self, chars: int) -> "Excerpt":
+        return Excerpt(_within(self.pieces, chars), self.length)
 
     def text(self, chars: int, joint: str = " ", shown: str = "") -> str:
         """The best pieces within `chars` characters, and at least one, less those that are `shown` elsewhere."""
@@ -238,7 +252,7 @@ def failures(text: str, most: int, *, plain_only: bool = False) -> list[tuple[bo
     alike: dict[str, tuple[bool, int, str]] = {}
     vague: dict[str, tuple[bool, int, str]] = {}
     lowered = _lowered(text)
-    words = [word for word in _PLAIN_WORDS + _VAGUE_WORDS * (not plain_only) if word in lowered]
+    words = _present(lowered, _PLAIN_WORDS + _VAGUE_WORDS * (not plain_only))
     end = counted = place = 0
     for found in merge(
         *(_places(lowered, word) for word in words), (each.start() for each in _COMPILER.finditer(text))
@@ -256,7 +270,7 @@ def failures(text: str, most: int, *, plain_only: bool = False) -> list[tuple[bo
         if _FAILS.search(line) and not _PASSES.match(line):
             if plain.setdefault(shape(line), (True, place, line))[2] != line and len(alike) < most:
                 alike.setdefault(line, (True, place, line))
-        elif len(vague) < most and not plain_only and _VAGUE.search(line) and not _PASSES.search(line):
+        elif len(vague) < most and not plain_only and _VAGUE.search(lowered, start, end) and not _PASSES.search(line):
             vague.setdefault(shape(line), (False, place, line))
     return [*plain.values(), *alike.values(), *vague.values()][:most]
 
@@ -271,22 +285,18 @@ def _places(text: str, word: str) -> Iterator[int]:
 
 def objections(text: str) -> list[str]:
     """The first and the last few sentences that may say that something was not done. Indented lines are code."""
-    text = "\n".join(_long_texts(text))
-    lowered = _lowered(text)
-    found: dict[str, None] = {}
-    end = 0
-    for at in merge(*(_places(lowered, word) for word in _REFUSING if word in lowered)):
-        if at < end:
-            continue
-        start, end = text.rfind("\n", 0, at) + 1, text.find("\n", at) % (len(text) + 1)
-        if text[start].isalnum() or text[start] in "-*":
-            found |= dict.fromkeys(each for each in sentences(text[start:end]) if _refuses(each))
-    said = list(found)
+    lines = "\n".join(_long_texts(text)).split("\n")
+    prose = "\n".join([line for line in lines if line and line[0] != " " and "\t" not in line])
+    if not (words := _present(_lowered(prose), _REFUSING)):
+        return []
+    lines = [line for line in prose.split("\n") if _present(_lowered(line), words)]
+    said = list({each: 0 for line in lines for each in sentences(line) if _present(_lowered(each), words)})
     return [one_line(each, PIECE) for each in said[:2] + said[2:][-1:]]
 
 
-def _refuses(sentence: str) -> bool:
-    return any(map(_lowered(sentence).__contains__, _REFUSING))
+def _present(text: str, words: Iterable[str]) -> list[str]:
+    """One character is looked for many times as fast as a word, and rules out those of other scripts."""
+    return [word for word in words if word[0] in text and word in text] if text else []
 
 
 def _long_texts(value: Any, depth: int = 0) -> Iterator[str]:
@@ -304,7 +314,7 @@ def _lowered(text: str) -> str:
 
 
 def has_verdict(text: str) -> bool:
-    return any(map(_VERDICT.search, text.splitlines()))
+    return bool(_VERDICT.search(f"\n{text}"))
 
 
 def json_fails(text: str) -> bool:
@@ -316,7 +326,7 @@ def of_output(text: str) -> tuple[Excerpt, bool, bool]:
     lines = text.split("\n")
     failed = [place for _, place, _ in failures(text, 2 * ENDS, plain_only=True)]
     last = range(len(lines) - 1, max(len(lines) - 2 * ENDS, -1), -1)
-    verdicts = [place for place in last if _VERDICT.search(lines[place], 0, PIECE)]
+    verdicts = [place for place in last if has_verdict(lines[place][:PIECE])]
     explaining = [place + step for place in failed for step in (1, -1) if 0 <= place + step < len(lines)]
     ends = [place for pair in enumerate(last[:ENDS]) for place in pair]
     shown: dict[str, int] = {}
@@ -396,10 +406,19 @@ def spelled(value: Any, depth: int = 0) -> str:
     )
 
 
+def words_in(text: str) -> list[bytes]:
+    spelled = text.encode(errors="replace")
+    return (spelled.replace(b"\\n", b" ").replace(b"\\t", b" ") if "\\" in text else spelled).translate(_SPACED).split()
+
+
+def bare(found: list[str]) -> list[str]:
+    """Names without their keys. In a list, those that have a key come first."""
+    return [each.rpartition("=")[2] for each in found] if found and "=" in found[0] else found
+
+
 def names(text: str) -> list[str]:
     """The paths, ids and symbols in a text, which a model cannot guess and may have to spell again. Commonest first."""
-    spaced = text[:SCANNED].encode(errors="replace").replace(b"\\n", b" ").replace(b"\\t", b" ").translate(_SPACED)
-    words = Counter(spaced.split()[: -1 if len(text) > SCANNED else None])  # the last word may have been cut
+    words = Counter(words_in(text[:SCANNED])[: -1 if len(text) > SCANNED else None])  # the last word may have been cut
     lines = b"\n".join([b"", *sorted(words, key=words.__getitem__, reverse=True)])
     return list(dict.fromkeys(_NAME.findall(lines.decode())))
 
@@ -413,8 +432,10 @@ def values(value: Any, key: str = "", depth: int = 0) -> Iterator[str]:
             yield from values(inner, name, depth + 1)
 
 
-def listed(found: Iterable[str]) -> str:
+def listed(found: list[str]) -> str:
     """Names on one line. Values of one key stand together, after it."""
+    if "=" not in (plain := ", ".join(found)):
+        return plain
     by_key: dict[str, list[str]] = {}
     for text in found:
         key, _, name = text.rpartition("=")

@@ -23,6 +23,8 @@ from ctxbudget.harnesses.passages import PURPOSES, Passage, words_of
 from ctxbudget.meter import Route
 
 MAX_ENTRIES = 2000  # of the user's messages, and of steps; what goes beyond that can still be recalled
+RECENT = 3 * NAMED_STEPS  # steps that keep their names; those that are noted already cost little to keep
+OLD_CHARS = 250  # for each unit of an older step's weight; among so many steps, no checkpoint has room for more
 
 _WRITTEN_CALL = re.compile(r"^(?:Action\b|```|\{|<(?!think)\w+[ >=])", re.MULTILINE)
 
@@ -93,6 +95,7 @@ class _Taker:
         self.notes, self.facts, self.route = notes, facts, route
         self.calls: OpenCalls[Part] = OpenCalls()
         self.remark = ""  # what the assistant has said since its last call; what follows shows whether it concludes
+        self.noted = len(notes.log)
         self.with_names = False
         self.repeated: UserMessage | None = None  # a request that stayed after its checkpoint, whose notes have it
 
@@ -233,13 +236,15 @@ class _Taker:
         distinct = {(each.text, each.inside, each.asked * (len(each.text) < SHORT)): each for each in notes.words}
         notes.words = sorted((each for each in distinct.values() if each.text), key=lambda each: each.number)
         del notes.words[MAX_ENTRIES // 2 : -MAX_ENTRIES // 2]
-        for step in notes.log[: -3 * NAMED_STEPS]:  # names that are noted already cost little to keep
+        for step in notes.log[max(self.noted - RECENT, 0) : -RECENT]:
             step.seen = step.used = []
+            step.outcome = step.outcome.cut(int(WEIGHTS[step.kind] * OLD_CHARS))
         if len(notes.log) > MAX_ENTRIES:
             # All runs of a call go together, since some of them alone could mislead.
             last = {step.key or str(at): at for at, step in enumerate(notes.log)}
             order = sorted(range(len(notes.log)), key=lambda at: WEIGHTS[notes.log[at].kind] * (at + MAX_ENTRIES))
-            kept = {last[notes.log[at].key or str(at)] for at in order[-MAX_ENTRIES // 2 :]}
+            best = [*order[RECENT - MAX_ENTRIES // 2 :], *range(len(order))[-RECENT:]]
+            kept = {last[notes.log[at].key or str(at)] for at in best}
             notes.log = [step for at, step in enumerate(notes.log) if last[step.key or str(at)] in kept][-MAX_ENTRIES:]
         return notes
 

@@ -19,6 +19,7 @@ from ctxbudget.checkpoint.text_budget import both_ends, one_line
 from ctxbudget.formats.view import Part
 from ctxbudget.harnesses.conventions import Kind, Purpose
 from ctxbudget.harnesses.passages import COMMANDS, Markers, Passage
+from ctxbudget.lru import remembered
 
 SHORT = 400  # characters of a result that is shown whole or not at all
 UNNAMED = ("", "Output", "Document")  # in place of a tool's name, for what came with no call
@@ -69,7 +70,7 @@ _HEREDOC = re.compile(r"""\$\(cat <<'?EOF'?\n""")
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Update File: |(?=(?:Add|Delete) File: |Move to: ))(.+)", re.MULTILINE)
 
 
-class Step(Struct, array_like=True):
+class Step(Struct, array_like=True, gc=False):
     kind: StepKind
     after: int  # the number of the user's message that it followed
     outcome: Excerpt  # or what the assistant said
@@ -205,6 +206,11 @@ def _is_prose(text: str) -> bool:
 
 def names_in(result: str) -> list[str]:
     """A result's names. Those in JSON keep their keys, unless it only wraps a long text."""
+    return _names_in(result.strip())
+
+
+@remembered  # a result is searched when it is pruned, and again when a checkpoint replaces it
+def _names_in(result: str) -> list[str]:
     value = extract.parse_json(result) if "\\n" not in result else None
     return list(dict.fromkeys(islice(extract.values(value), KEPT))) if value else extract.names(result)
 

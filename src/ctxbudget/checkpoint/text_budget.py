@@ -4,35 +4,40 @@ from collections.abc import Callable, Sequence
 
 from ctxbudget.counting import Counter
 
-FULL = 0.97  # near enough to a limit to stop looking
+NEAR = 0.03  # of a limit: near enough to stop looking
 TRIES = 12
 
 
-def largest(write: Callable[[int], str], count: Counter, limit: int, guess: int, most: int) -> str | None:
-    """`write(n)` for about the largest n up to `most` that is within `limit` tokens; None if not even 0 is."""
-    best, low, low_tokens, high, high_tokens = None, 0, 0, most + 1, 0
-    size = max(min(guess, most), 0)
+def largest(
+    write: Callable[[int], str], count: Counter, limit: int, guess: int, most: int, slack: int = 0
+) -> str | None:
+    """`write(n)` for about the largest n up to `most` that is within `limit` tokens; None if not even 0 is.
+
+    `slack` tokens may stay unused, up to an eighth of the limit.
+    """
+    slack = max(min(slack, limit // 8), int(NEAR * limit))
+    aim = limit - slack / 2
+    best, low, high = None, 0, most + 1
+    size, last, last_tokens = max(min(guess, most), 0), 0, 0
     for attempt in range(TRIES):
         text = write(size)
         tokens = count(text)
         if tokens <= limit:
-            best, low, low_tokens = text, size, tokens
-            if tokens >= FULL * limit or size == most:
+            best, low = text, size
+            if tokens >= limit - slack or size == most:
                 break
         elif size == 0:
             return None
         else:
-            high, high_tokens = size, tokens
-        if high - low <= 1:
+            high = size
+        if high - low <= 1 + low // 100:
             break
-        aim = (1 + FULL) / 2 * limit
-        if not high_tokens:
-            size = int(max(size, 1) * aim / max(tokens, 1))
-        elif attempt < 3:
-            size = low + int((high - low) * (aim - low_tokens) / (high_tokens - low_tokens))
-        else:  # interpolation crawls where the text is uneven
+        slope = (tokens - last_tokens) / ((size - last) or 1)
+        last, last_tokens = size, tokens
+        size = size + int((aim - tokens) / slope) if slope > 0 else 2 * size + 1 if tokens <= limit else size // 2
+        if best is not None and high <= most and (attempt > 3 or not low < size < high):  # the text is uneven
             size = (low + high) // 2
-        size = min(max(size, low + 1), high - 1)
+        size = min(max(size, low + 1, last // 2), high - 1, 2 * last + TRIES)
     if best is None and count(text := write(0)) <= limit:
         return text
     return best

@@ -29,7 +29,7 @@ _SIGNS = re.compile(r"[\d(-+/:-@\[-`{-~]")
 _QUESTION = re.compile(r"[?？؟](?!\w)")
 
 
-class UserMessage(Struct, array_like=True):
+class UserMessage(Struct, array_like=True, gc=False):
     """A message of the user's, or an instruction that came in the middle of the history."""
 
     number: int
@@ -38,6 +38,7 @@ class UserMessage(Struct, array_like=True):
     asked: str = ""  # what the assistant had just said
     aside: bool = False  # it came beside a tool's result or inside one, and opened no turn
     inside: str = ""  # the call in whose result it came
+    question: tuple[str, bool] | None = None  # what `question` found in `asked`, once a checkpoint has needed it
 
 
 def kept_texts(

@@ -7,12 +7,14 @@ the rest of the working state, the summary, the steps, and last of all names.
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import tee
 from typing import Literal
 
 from ctxbudget.checkpoint import markup
 from ctxbudget.checkpoint.action_log import LINE, NAMED_STEPS, ActionLog, names_within, ranked_names
 from ctxbudget.checkpoint.clamp import shortened
-from ctxbudget.checkpoint.extract import SCANNED, listed, names
+from ctxbudget.checkpoint.extract import SCANNED, bare, listed, names
 from ctxbudget.checkpoint.markup import CHECKPOINT, Facts, code, escape, fact_line, fenced, labelled, quoted
 from ctxbudget.checkpoint.source import Notes
 from ctxbudget.checkpoint.steps import SHORT, Step
@@ -107,23 +109,26 @@ class _Writer:
         self.notes, self.place, self.count = notes, place, count
         self.room = self.left = room
         self.current = {each.number: count(each.text) + LABEL for each in place.current(notes)}
+        records = [step for step in notes.log if step.kind == "record"]
         said = [each.text for each in notes.words] + [item.text for item in place.retained if item.role == "user"]
-        spoken = set(names("\n".join(said[-NAMED_STEPS:])))
-        self.wanted = {step.key for step in notes.log if step.kind == "record" and spoken & set(names(step.subject))}
+        spoken = set(names("\n".join(said[-NAMED_STEPS:])) if records else ())
+        self.wanted = {step.key for step in records if not spoken.isdisjoint(names(step.subject))}
+        self.most_names = _most_names(notes.log)
 
     def body(self, steps_room: int) -> str:
         notes, place = self.notes, self.place
         messages = self._messages()
         # Long rules must not take the room of a few short messages.
         said = sum(self.count(each.text) + LABEL for each in messages if each.number not in self.current)
-        kept = ActionLog([step for step in notes.log if step.kind == "kept"], {}).lines(LINE)
+        kept = ActionLog([step for step in notes.log if step.kind == "kept"]).lines(LINE)
         outcomes = min(sum(self.count("\n".join(lines)) for lines in kept.values()), self.room // 2)
         spared = sum(self.current.values()) + min(said, self.room // 4) + outcomes
         rules = [self._state(each, self.left - spared) for each in place.state(notes, "rules") if not each.origin]
         self.left -= outcomes
         carried = "\n".join(notes.carried)
         spared = min(self.count(carried), max(self.left - sum(self.current.values()), 0) // 2) if carried else 0
-        main = self.count(_history({}, {}, ActionLog(notes.log, {}).lines(MAIN_SCALE)))
+        log = ActionLog(notes.log, self.wanted)
+        main = self.count(_history({}, {}, log.lines(MAIN_SCALE)))
         wanted = min(main, steps_room) + self.count(notes.summary) + self._names_room(self.left, main)
         texts = kept_texts(
             [each for each in messages if each.text], self.left - spared, wanted, self.count, self.current
@@ -148,14 +153,17 @@ class _Writer:
             blocks[0] = self._taken(f"({missing} of the user's messages are left out.)")
 
         self.left = min(self.left + outcomes, max(steps_room, outcomes), MOST_STEPS + outcomes) - LABEL
-        log = ActionLog(notes.log, asked, self.wanted)
+        log.asked = asked
         spared = self._names_room(max(self.left - outcomes, 0), main)
         if not spared:  # or else the names would spell each path again
             log.shorten_paths()
         said_only = self.count(_history(blocks, asked, {}))
         limit = said_only + self.left - spared
         most = WORKING_SCALE if spared and place.request != "later" else FULL_SCALE
-        history = largest(lambda scale: _history(blocks, asked, log.lines(scale)), self.count, limit, MAIN_SCALE, most)
+        slack = min(spared // LABEL, PASTE)  # which the names then take
+        history = largest(
+            lambda scale: _history(blocks, asked, log.lines(scale)), self.count, limit, MAIN_SCALE, most, slack
+        )
         history = history or _history(blocks, asked, {})
         self.left -= self.count(history) - said_only
         text = _paragraphs(*rules, older, history and f"## History\n\n{history}", decisions, summary, *work)
@@ -181,7 +189,8 @@ class _Writer:
             if each.inside:
                 found.append((False, each.number, each.asked))
             elif each.asked:
-                text, needed = question(each.asked, each.text or self.place.retained[0].text)
+                each.question = each.question or question(each.asked, each.text or self.place.retained[0].text)
+                text, needed = each.question
                 found.append((not needed, each.number, text))
         asked, spared = {}, self.left - self.left // 10
         for optional, number, text in sorted(found, key=lambda each: each[0]):
@@ -231,22 +240,12 @@ class _Writer:
         return text
 
     def _names_room(self, room: int, main: int) -> int:
-        """Names get room only as far as this agent has been spelling names from results in its calls.
-
-        Once its turn is over, they get half of what the `main` steps leave.
-        """
-        steps = self.notes.log
-        seen: set[str] = set()
-        reused: set[str] = set()
-        for step in steps:
-            reused |= seen.intersection(name.rpartition("=")[2] for name in step.used)
-            seen.update(name.rpartition("=")[2] for name in step.seen)
+        """Once the agent's turn is over, names get half of what the `main` steps leave."""
         # An agent that works on records needs their ids in later turns too; one that works on files reads them again.
-        kinds = [step.kind for step in steps if step.key]
+        kinds = [step.kind for step in self.notes.log if step.key]
         at_work = self.place.request != "later" or kinds.count("record") + kinds.count("reply") > len(kinds) // 3
-        most = min(sum(map(len, seen)), PASTE + PER_REUSE * len(reused))
         share = self.place.names_share or NAMES_SHARE * at_work
-        return min(int(room * share) or max(room - main, 0) // 2, most)
+        return min(int(room * share) or max(room - main, 0) // 2, self.most_names)
 
     def _names(self, shown: str, room: int) -> str:
         steps = self.notes.log
@@ -256,17 +255,35 @@ class _Writer:
             [(step.seen, step.seen if step.key in self.wanted else step.used) for step in steps],
             shown + newest_text(self.place.retained),
         )
+        source_of = cache(lambda at: _source(steps[at]))
 
         def write(chars: int) -> str:
+            nonlocal ranked
+            ranked, best = tee(ranked)
             sources: dict[str, list[str]] = {}
-            for at, found in sorted(names_within(ranked, chars).items()):
+            for at, found in sorted(names_within(best, chars).items()):
+                if steps[at].kind != "record":
+                    sources.setdefault(source_of(at), []).extend(found)
+                    continue
                 for name in found:  # a record's line should not be there only to repeat the record's own id
-                    own = steps[at].kind == "record" and name.rpartition("=")[2] in steps[at].subject
-                    sources.setdefault(ELSEWHERE if own else _source(steps[at]), []).append(name)
+                    own = name.rpartition("=")[2] in steps[at].subject
+                    sources.setdefault(ELSEWHERE if own else source_of(at), []).append(name)
             lines = [f"- In {source}: {code(listed(found))}" for source, found in sources.items()]
             return "\n".join(["## Names that came up\n", *lines]) if lines else ""
 
         return largest(write, self.count, room, CHARS_PER_TOKEN * room, 2 * CHARS_PER_TOKEN * room) or ""
+
+
+def _most_names(steps: Iterable[Step]) -> int:
+    """Names get tokens only as far as this agent has been spelling names from results in its calls."""
+    seen: set[str] = set()
+    reused: set[str] = set()
+    for step in steps:
+        if step.used:
+            reused.update(seen.intersection(bare(step.used)))
+        if step.seen:
+            seen.update(bare(step.seen))
+    return min(sum(map(len, seen)), PASTE + PER_REUSE * len(reused))
 
 
 def _message(message: UserMessage, text: str, *, current: bool) -> str:
@@ -281,7 +298,11 @@ def _source(step: Step) -> str:
     """The record or the file that a step's names came from, where that is plain."""
     if step.kind == "record":
         return one_line(" ".join([step.tool, *re.findall(r"=([^,]+)", step.subject)]), LINE)
-    files = re.findall(r"[\w.-]+\.[a-z]{1,5}(?!\S)", step.subject) if step.kind == "lookup" or step.confirmed else []
+    files = (
+        re.findall(r"(?<![\w.-])[\w.-]+\.[a-z]{1,5}(?!\S)", step.subject)
+        if step.kind == "lookup" or step.confirmed
+        else []
+    )
     return files[0] if len(files) == 1 else ELSEWHERE
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from ctxbudget.checkpoint.extract import MAX_DEPTH
 from ctxbudget.compaction.results import Spot
 from ctxbudget.harnesses.passages import PURPOSES
+from ctxbudget.lru import remembered
 from ctxbudget.meter import Tally
 
 BULKY_CALL = 250  # tokens
@@ -32,9 +33,14 @@ def bulky_calls(tally: Tally, first: int, end: int) -> Iterator[tuple[Spot, int]
                 not (signed and not route.profile.binds_thinking)
                 and PURPOSES.get(call.name) not in _WORKING_STATE
                 and route.tool(call.name).prune is not False
-                and 2 * len(shrunk(call.text, "")) < len(call.text)
+                and 2 * len(_bare(call.text)) < len(call.text)
             ):
                 yield (at, number), tokens
+
+
+@remembered  # a strategy asks on every turn
+def _bare(arguments: str) -> str:
+    return shrunk(arguments, "")
 
 
 def shrunk(arguments: str, note: str) -> str:

@@ -65,7 +65,7 @@ class Draft:
 
     def bulky(self, first: int, end: int, *, again: bool = True) -> dict[Spot, int]:
         """The results at these positions that are worth pruning, each with its tokens. `again` takes pruned ones."""
-        found = (each for each in results(self.layout.tally, first, end) if each.tokens > BULKY and each.is_prunable)
+        found = (each for each in results(self.layout.tally, first, end, BULKY) if each.is_prunable)
         return {each.spot: each.tokens for each in found if again or not _is_pruned(self._sent(each.spot))}
 
     def _at(self, spots: Iterable[Spot]) -> list[Result]:

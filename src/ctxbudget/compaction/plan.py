@@ -4,7 +4,7 @@ A plan is made once for a prefix of the caller's history and replayed on every l
 prefix. Indexes count from the first message after the leading system messages.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -82,10 +82,21 @@ class Plan(Struct, frozen=True, omit_defaults=True):
         return bool(self.folds or self.cuts or self.notices or self.thinking_from)
 
 
+class _Edited(Struct, gc=False):
+    given: Json
+    message: Json
+    item: Item
+    after: Item | None = None  # the item after which it has this price
+    price: ItemPrice | None = None
+
+
 class Layout:
     """A history after a plan. Positions count what is sent; indexes count what the caller gave."""
 
-    def __init__(self, format: Format, messages: list[Json], source: Tally, plan: Plan) -> None:
+    def __init__(
+        self, format: Format, messages: list[Json], source: Tally, plan: Plan, like: "Layout | None" = None
+    ) -> None:
+        """`like` is a layout of the same history. What it has edited and priced in the same way is taken from it."""
         self.format, self.messages, self.source, self.plan = format, messages, source, plan
         self.tally = source.empty() if plan.edits else source
         self.covered = plan.length if plan.edits else 0  # from this index on, messages are sent as they are
@@ -96,41 +107,55 @@ class Layout:
         self._facts: list[tuple[int, str, str]] = []
         self._facts_read = 0
         self._order_of_runs: list[range | int] = []
+        self._edited: dict[tuple[object, ...], _Edited] = {}  # by index and edits
         if plan.edits:
-            self._lay_out()
+            self._lay_out(like if like and like.tally.header is source.header else None)
             self.catch_up(len(messages))
 
-    def _lay_out(self) -> None:
-        plan, source = self.plan, self.source
-        cuts: dict[int, list[Cut]] = {}
+    def _lay_out(self, like: "Layout | None") -> None:
+        plan, items, sent = self.plan, self.source.items, self.tally.items
+        cuts: dict[int, tuple[tuple[int, str, bool], ...]] = {}
         for cut in plan.cuts:
-            cuts.setdefault(cut.index, []).append(cut)
+            cuts[cut.index] = (*cuts.get(cut.index, ()), (cut.part, cut.text, cut.keep_media))
         kept = {fold.kept for fold in plan.folds}
         for index, ours in self._order():
             if ours is not None:
                 self.ours.add(len(self.origins))
-                self._add(index, ours)
+                self._add(index, ours, self.format.item(ours), None)
                 continue
-            message: Json | None = self.messages[index]
-            item = source.items[index]
-            if index in kept and without_ours(item) is not item:
-                message = self.format.without_ours(message or {})
-            for cut in cuts.get(index, ()):
-                if (kind := source.items[index].parts[cut.part].kind) == "call":
-                    message = self.format.with_arguments(message or {}, cut.part, cut.text)
-                elif kind == "text":
-                    message = self.format.with_text(message or {}, cut.part, cut.text)
-                elif kind == "result":
-                    message = self.format.with_result(message or {}, cut.part, cut.text, keep_media=cut.keep_media)
-                else:
-                    message = self.format.without_media(message or {}, cut.text)
-            if index < plan.thinking_from and (item.linked or any(part.kind == "reasoning" for part in item.parts)):
-                message = self.format.without_reasoning(message or {})
-            if message is self.messages[index]:
+            item, given = items[index], self.messages[index]
+            joined = index in kept and without_ours(item) is not item
+            thought = index < plan.thinking_from and (item.linked or any(p.kind == "reasoning" for p in item.parts))
+            if not (joined or thought or index in cuts):
                 self.origins.append(index)
                 self._pass(index)
-            elif message is not None:
-                self._add(index, message)
+                continue
+            key = index, joined, thought, cuts.get(index, ())
+            edited = like._edited.get(key) if like else None
+            if not edited or edited.given is not given:
+                if (message := self._edit(*key)) is None:
+                    continue
+                edited = _Edited(given, message, self.format.item(message))
+            if sent and edited.after is not sent[-1]:
+                edited.after, edited.price = sent[-1], self.tally.price(edited.item, sent[-1])
+            self._edited[key] = edited
+            self._add(index, edited.message, edited.item, edited.price if sent else None)
+
+    def _edit(self, index: int, joined: bool, thought: bool, cuts: Iterable[tuple[int, str, bool]]) -> Json | None:
+        """A message less what we had `joined` to it and its `thought`, and with its cuts."""
+        format, message = self.format, self.messages[index]
+        if joined:
+            message = format.without_ours(message) or {}
+        for part, text, keep_media in cuts:
+            if (kind := self.source.items[index].parts[part].kind) == "call":
+                message = format.with_arguments(message, part, text)
+            elif kind == "text":
+                message = format.with_text(message, part, text)
+            elif kind == "result":
+                message = format.with_result(message, part, text, keep_media=keep_media)
+            else:
+                message = format.without_media(message, text)
+        return format.without_reasoning(message) if thought else message or None
 
     def _order(self) -> Iterator[tuple[int, Json | None]]:
         """What is sent, in order: each index, and the message if it is ours. Add each before taking the next."""
@@ -181,10 +206,10 @@ class Layout:
             return None
         return next((item.cache for item in reversed(items[fold.start : fold.end]) if item.cache), None)
 
-    def _add(self, index: int, message: Json) -> None:
+    def _add(self, index: int, message: Json, item: Item, price: ItemPrice | None) -> None:
         self.made[len(self.origins)] = message
         self.origins.append(index)
-        self._count(self.format.item(message), None)
+        self._count(item, price)
 
     def _pass(self, index: int) -> None:
         source, sent = self.source, self.tally.items
@@ -233,7 +258,7 @@ class Layout:
     def revised(self, **changes: Any) -> "Layout":
         """The same history under the plan with these changes, which is then a plan for all of it."""
         plan = replace(self.plan, length=len(self.messages), **changes)
-        return Layout(self.format, self.messages, self.source, plan)
+        return Layout(self.format, self.messages, self.source, plan, self)
 
     def original(self, position: int) -> Item:
         """The item at a position as the caller gave it."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ctxbudget.checkpoint import markup, working_state
+from ctxbudget.checkpoint import working_state
 from ctxbudget.checkpoint.steps import SHORT, Exchange
 from ctxbudget.config import ToolSettings
 from ctxbudget.formats.pairing import OpenCalls
@@ -44,7 +44,8 @@ class Result(NamedTuple):
         return any(each.kind in kinds and len(each.text) > SHORT for each in self.passages)
 
 
-def results(tally: Tally, first: int, end: int | None = None) -> Iterator[Result]:
+def results(tally: Tally, first: int, end: int | None = None, over: int = -1) -> Iterator[Result]:
+    """Those at these positions that have more than `over` tokens."""
     items, route = tally.items, tally.route
     start = min(first, len(items))
     for role in ("tool", "assistant"):  # back to the calls
@@ -52,27 +53,29 @@ def results(tally: Tally, first: int, end: int | None = None) -> Iterator[Result
             start -= 1
     calls: OpenCalls[Part] = OpenCalls()
     for at in range(start, len(items) if end is None else end):
-        item, prices = items[at], tally.prices[at].parts
+        item, prices, written = items[at], tally.prices[at].parts, False
         for number, part in enumerate(item.parts):
             if part.kind == "call":
                 calls.add(part, part)
             elif part.kind == "result":
-                call = calls.answer(part) or Part("call", name=part.name)
-                if at >= first and item.role == "tool":
+                call = calls.answer(part)
+                if prices[number] > over and at >= first and item.role == "tool":
+                    call = call or Part("call", name=part.name)
                     yield Result((at, number), prices[number], call, route.tool(call.name))
-        if at >= first and item.role in ("user", "tool"):
-            yield from _in_texts(item, at, items[at - 1] if at else None, prices, route)
+            elif part.kind == "text" and prices[number] > over and len(part.text) > SHORT:
+                written = True
+        if written and at >= first and item.role in ("user", "tool"):
+            found = _in_texts(item, at, items[at - 1] if at else None, prices, route)
+            yield from (each for each in found if each.tokens > over)
 
 
 def _in_texts(item: Item, at: int, previous: Item | None, prices: Sequence[int], route: Route) -> Iterator[Result]:
-    if not any(part.kind == "text" and len(part.text) > SHORT and not markup.is_ours(part.text) for part in item.parts):
-        return  # without splitting it, which is slow for a checkpoint
     call = Part("call")
     for number, passages in route.markers.of_item(item, previous).items():
         text = item.parts[number].text
         call = next((Part("call", each.body, each.name) for each in passages if each.kind == "call"), call)
         data = sum(len(each.text) for each in passages if each.kind in CLAMPED and len(each.text) > SHORT)
-        if data and prices[number] and not markup.is_ours(text):
+        if data and prices[number]:
             yield Result((at, number), prices[number] * data // len(text), call, route.tool(call.name), passages)
 
 

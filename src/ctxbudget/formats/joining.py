@@ -14,9 +14,11 @@ GAP = "\n\n"
 
 def is_ours(text: str) -> bool:
     """Whether a text is a checkpoint or a notice and nothing more. A user may paste one, and go on writing."""
-    if text.startswith(CHECKPOINT):
-        return not text.partition(CHECKPOINT_END)[2].strip()
-    return text.startswith(NOTICE) and not text.partition(NOTICE_END)[2].strip()
+    if not text.startswith((CHECKPOINT, NOTICE)):
+        return False
+    end = CHECKPOINT_END if text.startswith(CHECKPOINT) else NOTICE_END
+    at = text.find(end)
+    return at < 0 or not text[at + len(end) :].strip()
 
 
 def apart(text: str) -> list[str]:

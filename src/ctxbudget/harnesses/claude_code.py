@@ -220,7 +220,7 @@ CONVENTIONS = Conventions(
         ),
         Marker(
             "plan",
-            "## Approved Plan",
+            "User has approved",
             rf"\AUser has approved.*?^(?P<passage>## Approved Plan[^\n]*\n(?P<body>.*?))(?=^<{_REMINDER}>|\Z)",
             "result",
         ),

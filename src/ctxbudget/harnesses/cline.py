@@ -14,7 +14,7 @@ CONVENTIONS = Conventions(
         ),
         Marker(
             "user",
-            "</",
+            "<",
             r"\A(?:[^\n]{0,200}\buser\b[^\n]{0,200}\n\s*)?(?P<passage><(?P<tag>answer|feedback|user_message)>(?P<body>.*?)</(?P=tag)>)",
             "result",
         ),

@@ -36,6 +36,7 @@ class Marker:
 
     The group `body` is what is worth keeping of the match, and `name` says which file, skill or tool it is about. Where
     the group `passage` is present, only that is the passage. A match starts the text (`\\A`), or lies near `sign`.
+    A match that starts a result has its sign in the first 500 characters.
     """
 
     kind: Kind
@@ -43,6 +44,10 @@ class Marker:
     pattern: str
     place: Place = "message"
     after: str = ""  # a pattern that the assistant's message before it must match, if that message is known
+
+    @property
+    def starts_text(self) -> bool:
+        return self.pattern.startswith(r"\A")
 
 
 def between(kind: Kind, start: str, end: str = "", place: Place = "message") -> Marker:

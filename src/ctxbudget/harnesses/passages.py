@@ -7,11 +7,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ctxbudget.formats.joining import is_ours
 from ctxbudget.formats.view import Item
 from ctxbudget.harnesses import HARNESSES, templates
 from ctxbudget.harnesses.conventions import Kind, Marker, Place, Purpose
+from ctxbudget.lru import remembered
 
 NEAR = 200  # characters before its sign at which a marker may start
+OPENING = 500  # characters of a result in which a marker for its start has its sign
 RETRIEVED = ("document", "context")  # the kinds that are measured as retrieved
 
 _FLAGS = (re.DOTALL | re.MULTILINE).value  # as a plain number, which `re` looks up faster
@@ -29,17 +32,29 @@ class Passage(NamedTuple):
 
 
 class _Sieve:
-    """Picks the markers whose sign is in a text. One quick search for a first character rules out many signs."""
+    """Picks the markers whose sign is in a text. One quick search for a first character rules out many signs.
 
-    def __init__(self, markers: Iterable[Marker]) -> None:
-        self._by_first: dict[str, list[tuple[str, int, Marker]]] = {}
+    A sign that only markers for the start of a text have is looked for in the first `opening` characters.
+    """
+
+    def __init__(self, markers: Iterable[Marker], opening: int | None = None) -> None:
+        self._opening = opening
+        self._by_sign: dict[str, list[tuple[int, Marker]]] = {}
         for rank, marker in enumerate(markers):
-            self._by_first.setdefault(marker.sign[:1], []).append((marker.sign, rank, marker))
+            self._by_sign.setdefault(marker.sign, []).append((rank, marker))
+        self._early: dict[str, list[str]] = {}
+        self._anywhere: dict[str, list[str]] = {}
+        for sign, signed in self._by_sign.items():
+            signs = self._early if all(each.starts_text for _, each in signed) else self._anywhere
+            signs.setdefault(sign[:1], []).append(sign)
 
     def signed_in(self, text: str) -> list[Marker]:
-        groups = self._by_first
-        found = {rank: each for first in groups if first in text for sign, rank, each in groups[first] if sign in text}
-        return [found[rank] for rank in sorted(found)] if found else []
+        found = _signs_in(text[: self._opening], self._early) + _signs_in(text, self._anywhere)
+        return [each for _, each in sorted(each for sign in found for each in self._by_sign[sign])] if found else []
+
+
+def _signs_in(text: str, by_first: dict[str, list[str]]) -> list[str]:
+    return [sign for first, signs in by_first.items() if first in text for sign in signs if sign in text]
 
 
 class Markers:
@@ -51,7 +66,7 @@ class Markers:
         every = list(dict.fromkeys([*declared, *known]))
         self._at: dict[Place, _Sieve] = {
             "message": _Sieve(each for each in every if each.place in ("message", "anywhere")),
-            "result": _Sieve(each for each in every if each.place in ("result", "anywhere")),
+            "result": _Sieve((each for each in every if each.place in ("result", "anywhere")), OPENING),
             "system": _Sieve(each for each in every if each.kind in RETRIEVED and each.place != "result"),
         }
         self._stubs = [each for each in every if each.kind == "stub"]
@@ -60,16 +75,19 @@ class Markers:
         return any(each.sign in result and any(_find(each, result, None)) for each in self._stubs)
 
     def of_result(self, text: str) -> list[Passage]:
-        return list(self._split(text, "result", None))
+        return self._passages(text, "result", None)
 
     def of_item(self, item: Item, previous: Item | None = None) -> dict[int, list[Passage]]:
         """The passages of each text part of a message that is not the assistant's, by the part's number."""
         found: dict[int, list[Passage]] = {}
         place: Place = "system" if item.role == "system" else "message"
+        said = previous.text if previous else None
         announced = False  # the part before named a call, so this one is its output
         for number, part in enumerate(item.parts):
-            if part.kind == "text":
-                found[number] = passages = list(self._split(part.text, "result" if announced else place, previous))
+            if part.kind == "text" and is_ours(part.text):  # whatever it quotes has been told apart already
+                found[number], announced = [Passage("user", part.text, part.text)], False
+            elif part.kind == "text":
+                found[number] = passages = self._passages(part.text, "result" if announced else place, said)
                 announced = bool(passages) and passages[-1].kind == "call"
         return found
 
@@ -79,12 +97,16 @@ class Markers:
 
     def documents(self, item: Item) -> list[str]:
         """The retrieved documents that a template has pasted into a message or a system prompt."""
-        texts = (part.text for part in item.parts if part.kind == "text")
+        texts = (part.text for part in item.parts if part.kind == "text" and not is_ours(part.text))
         if not any(any(_find(marker, text, None)) for text in texts for marker in self._at["system"].signed_in(text)):
             return []
         return [each.text for part in self.of_item(item).values() for each in part if each.kind in RETRIEVED]
 
-    def _split(self, text: str, place: Place, previous: Item | None) -> Iterator[Passage]:
+    @remembered
+    def _passages(self, text: str, place: Place, previous: str | None) -> list[Passage]:
+        return list(self._split(text, place, previous))
+
+    def _split(self, text: str, place: Place, previous: str | None) -> Iterator[Passage]:
         inside = place == "result"
         plain: Kind = "output" if inside else "user"
         found = [each for marker in self._at[place].signed_in(text) for each in _find(marker, text, previous)]
@@ -109,12 +131,12 @@ def words_of(passages: Sequence[Passage]) -> str:
     return "".join(said) if len(passages) == 1 else "\n".join(each.strip() for each in said)
 
 
-def _find(marker: Marker, text: str, previous: Item | None) -> Iterator[tuple[int, int, Kind, str, str]]:
-    if marker.after and previous and not re.search(marker.after, previous.text):
+def _find(marker: Marker, text: str, previous: str | None) -> Iterator[tuple[int, int, Kind, str, str]]:
+    if marker.after and previous is not None and not re.search(marker.after, previous):
         return
     pattern = re.compile(marker.pattern, _FLAGS)
-    anchored = marker.pattern.startswith(r"\A")
-    for match in [pattern.match(text)] if anchored else pattern.finditer(text, max(text.find(marker.sign) - NEAR, 0)):
+    near = 0 if marker.starts_text else max(text.find(marker.sign) - NEAR, 0)
+    for match in [pattern.match(text)] if marker.starts_text else pattern.finditer(text, near):
         if match and (groups := match.groupdict()).get("unclosed") is None:
             start, end = match.span("passage" if "passage" in groups else 0)
             body = groups.get("body", text[start:end]) or ""

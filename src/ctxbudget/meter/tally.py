@@ -5,6 +5,7 @@ to it.
 """
 
 from collections.abc import Iterable, Mapping
+from copy import copy
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -111,7 +112,9 @@ class Tally:
 
     def empty(self) -> "Tally":
         """A tally with the same header and no history."""
-        return Tally(self.route, self.header, self._reasoning_tokens)
+        tally = copy(self)
+        tally.items, tally.prices, tally._sums, tally._bare, tally._whole = [], [], [_Sums()], [], []
+        return tally
 
     def price(self, item: Item, previous: Item | None) -> ItemPrice:
         return self.route.template.item(item, previous, self._header_price.style)
