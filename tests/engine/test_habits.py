@@ -2,8 +2,10 @@
 
 import json
 import random
+import re
 from contextlib import contextmanager
 from functools import cache, partial
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +14,7 @@ from ctxbudget import Conversation
 from ctxbudget.engine.fitted import CallContext
 from ctxbudget.formats import get_format
 from ctxbudget.store import MemoryStore
+from ctxbudget.store.files import CutFiles
 from tests.integrations.doors import client_at, proxied, sender
 from tests.support import habits
 from tests.support.agent import Agent
@@ -73,8 +76,9 @@ def test_no_habit_makes_every_turn_pay_for_a_summary(habit, format, way):
 
 
 @pytest.mark.parametrize("habit", habits.HABITS)
-def test_no_habit_makes_the_store_grow_with_the_square_of_the_turns(habit):
-    assert run("anthropic", habit, "restarts")[1] < 3 * run("anthropic", habits.only_appends, "restarts")[1]
+@pytest.mark.parametrize(("format", "way"), [("anthropic", "restarts"), ("gemini", "wrap")], ids=["named", "no proof"])
+def test_no_habit_makes_the_store_grow_with_the_square_of_the_turns(habit, format, way):
+    assert run(format, habit, way)[1] < 3 * run(format, habits.only_appends, way)[1]
 
 
 def issued(steps, first=0, tokens=250):
@@ -141,7 +145,17 @@ def test_a_clock_in_the_first_message_keeps_the_summary_and_what_can_be_recalled
         text = checkpoint_of(chat.fit(request(user(f"It is 10:0{turn}. Go."), issued(36 + turn))))
         assert f"It is 10:0{turn}. Go." in text
         assert "## Summary" in text
-        assert "row3" in chat.recall(chat.report.refs[0], query="row3")
+        recalled = chat.recall(chat.report.refs[0], max_tokens=10**6)
+        assert "row3" in recalled and f"It is 10:0{turn}. Go." in recalled
+
+
+def test_a_checkpoint_that_is_written_on_every_turn_leaves_no_pile_of_files(model, tmp_path):
+    engine, context = model.chat(id="a").engine, CallContext(files=CutFiles(tmp_path / "cut" / "project"))
+    for turn in range(8):
+        sent = engine.fit(request(user(f"It is 10:0{turn}. Go."), issued(36 + turn)), context).sent
+        named = Path(re.search(r"is in (.+?\.txt);", checkpoint_of(sent))[1])
+        assert f"It is 10:0{turn}." in named.read_text()
+    assert len(list(named.parent.iterdir())) == 3
 
 
 def test_a_rewritten_checkpoint_is_stored_once_the_client_stops_changing_it(model):
@@ -231,12 +245,62 @@ def test_a_providers_id_proves_that_it_is_the_same_conversation(model):
     assert (len({checkpoint_of(each) for each in sent}), model.calls) == (1, 1)
 
 
-def test_a_clock_in_the_prompt_of_an_unproven_conversation_buys_no_summary_on_every_turn(model):
-    chat = model.chat()
-    for turn in range(30, 90):
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_clock_in_the_prompt_of_an_unproven_conversation_costs_one_more_summary_in_all(model, restarts):
+    plain, chat = Summaries(), model.chat()
+    for turn in range(31, 90):
+        plain.chat().fit(request(system("Minute 0."), user("Go."), filler(turn)))
+        chat = model.chat() if restarts else chat
         text = text_of(chat.fit(request(system(f"Minute {turn}."), user("Go."), filler(turn))))
         assert text.count("Minute ") == text.count(f"Minute {turn}.")
-    assert model.calls <= 6
+        assert "## Summary" in text
+    assert model.calls == plain.calls + 1 > 3
+
+
+@pytest.mark.parametrize(("format", "way"), list(zip(FORMATS, ("wrap", "proxy") * 3, strict=True)))
+def test_retries_under_a_new_clock_share_one_summary_that_saw_no_prompt_and_no_tools(format, way):
+    wire, provider = get_format(format), Provider(format, calls=0)
+    spoken = Agent(format).run(provider.respond, turns=3).request()
+    for word in ("plum", "pear", "fig", "lime"):
+        spoken[wire.history_key] += [wire.reply_message(words(2200, word)), wire.user_message("Go on.")]
+    with way_in(way, provider, MemoryStore()) as send:
+        for minute in range(5):
+            send(json.loads(json.dumps(spoken).replace("online shop", f"shop at 10:0{minute}")))
+            assert "## Summary" in text_of(provider.last_turn)
+    _, shared = (text_of(each.request) for each in provider.log if each.summary)
+    assert "plum" in shared and "shop at" not in shared and "team's notes" not in shared
+
+
+def test_a_summary_that_was_ordered_under_a_prompt_never_passes_for_one_of_the_history_alone(model):
+    def given(ward):
+        return request(system(f"Ward {ward}."), user("Go."), filler(31))
+
+    def overtaken(body):
+        model.chat().fit(given(1))
+        return model(body)
+
+    model.chat(summarizer=overtaken).fit(given(2))
+    assert "Ward 2" not in text_of(model.chat().fit(given(3)))
+
+
+def test_look_alikes_that_stamp_their_first_message_each_see_and_recall_only_their_own(model):
+    for turn in range(31, 38):
+        for name, other in (("Alice", "Bob"), ("Bob", "Alice")):
+            steps = [*step("p", f"member={name}", "profile"), *filler(turn)]
+            chat = model.chat()
+            sent = chat.fit(request(user(f"It is 10:{turn}. I am {name}."), steps))
+            recalled = chat.recall(re.search(r'ref="(\w+)"', checkpoint_of(sent))[1], max_tokens=10**6)
+            assert f"It is 10:{turn}. I am {name}." in recalled and f"member={name}" in recalled
+            assert other not in text_of(sent) + recalled
+    assert model.calls <= 4
+
+
+def test_a_small_look_alike_is_not_compacted_because_a_large_one_was(model):
+    def given(size, turns):
+        return request(user("Hi."), [assistant("Fine."), user(words(size))] * turns)
+
+    assert checkpoint_of(model.chat().fit(given(450, 20)))
+    assert model.chat().fit(small := given(20, 21)) is small
 
 
 def test_the_fallback_for_a_store_outage_keeps_a_summary_to_its_prompt_and_ignores_dropped_reasoning(model):

@@ -151,10 +151,10 @@ def test_a_summary_reaches_no_unnamed_conversation_with_another_system_prompt():
         return text_of(chat.fit(request(system(f"You serve {name} at {clock}"), user("Hi"), filler(31))))
 
     shared = Conversation(window=10_000, store=store, summarizer=summarizer)
-    for clock in ("10:00", "10:05"):
+    for clock in ("10:00", "10:05", "10:10"):
         for name, other in (("Alice", "Bob"), ("Bob", "张三"), ("张三", "Alice")):
             for chat in (shared, Conversation(window=10_000, store=store, summarizer=summarizer)):
                 text = fit(chat, name, clock)
-                assert f"apples for {name}" in text
+                assert (f"apples for {name}" in text) == (clock == "10:00")
                 assert other not in text
-    assert len(asked) == 6  # one for each prompt
+    assert len(asked) == 4  # one for each customer, and one of the history alone for the clocks

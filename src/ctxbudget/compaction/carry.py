@@ -20,7 +20,7 @@ from msgspec.structs import replace
 from ctxbudget.checkpoint.markup import CHECKPOINT
 from ctxbudget.compaction.cut_points import step_starts
 from ctxbudget.compaction.plan import Cut, Fold, Plan
-from ctxbudget.formats.view import Item, Part
+from ctxbudget.formats.view import Header, Item, Part
 from ctxbudget.meter.identity import has_issued_id, spelling
 
 # The kinds: words of the user's or the system's, our checkpoint, results alone, a reply, a reply with a provider's id.
@@ -39,6 +39,7 @@ class Outdated(NamedTuple):
     fold: Fold
     end: int
     slightly: bool  # only numbers or ids have changed, or the oldest messages are gone
+    unprompted: bool = False  # the range is the same, but its summary was written under another system prompt
 
     def spares_summary(self, said: Sequence[str], items: Sequence[Item]) -> bool:
         """Whether the summary still holds: it must not tell a figure that the user `said` and has changed since."""
@@ -62,6 +63,11 @@ def mark(item: Item) -> str:
     spelled = spelling(replace(item, parts=said))
     kind = OURS if any(part.text.startswith(CHECKPOINT) for part in said) else WORDS
     return kind + _short(_NUMBER.sub(b"0", spelled)) + _short(spelled)
+
+
+def wording(header: Header) -> str:
+    """A digest of a system prompt that stays the same when only a clock in it moves."""
+    return _short(_NUMBER.sub(b"0", b"".join(map(spelling, header.system))))
 
 
 def last_of(marks: Sequence[str], kinds: tuple[str, ...], end: int | None = None) -> int:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from msgspec import structs
+
 from ctxbudget.checkpoint import markup
 from ctxbudget.checkpoint.source import Notes
 from ctxbudget.checkpoint.summary import fault
@@ -43,6 +45,11 @@ class SummaryWanted(NamedTuple):
     max_tokens: int
     window: int
     scale: Scale
+    unprompted: bool  # the summariser must be shown the history alone
+
+
+class Unprompted(Reply, frozen=True):
+    """A summary of the history alone, which may therefore be sent under any system prompt."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +63,7 @@ class Job:
     summaries: Mapping[Span, Reply] = field(default_factory=dict)
     may_ask: bool = False  # for a summary that is not among them
     cut: int | None = None  # the position where the range ends, if that has been chosen already
+    unprompted: bool = False  # the summary is for a conversation whose system prompt changes
 
 
 def compact(draft: Draft, job: Job) -> Draft | SummaryWanted:
@@ -204,9 +212,8 @@ class _Compaction(Shape):
         span = self.layout.index(self.first), self.layout.index(cut)
         reply = self.job.summaries.get(span)
         if reply is None and self.job.may_ask and room >= LEAST_SUMMARY and replaced >= 2 * LEAST_SUMMARY:
-            return SummaryWanted(
-                span, self.layout, cut, min(room, self.wanted.detail or room), self.job.window.size, self.job.scale
-            )
+            most, window = min(room, self.wanted.detail or room), self.job.window.size
+            return SummaryWanted(span, self.layout, cut, most, window, self.job.scale, self._wants_unprompted())
         draft = self._copy()
         free = targets.usable - self.total + replaced - self.facts - FRAME
         told = reply is not None and not fault(reply, replaced, self.count)
@@ -218,21 +225,26 @@ class _Compaction(Shape):
         )
         if self.count(text) >= replaced + self.facts:
             return None
-        summary, prompt = self._summary(span, "" if reply is None or draft.discarded_summary else reply.text)
         index = None if kept is None else self.layout.index(kept)
-        self._fold(
-            draft, Fold(*span, text, index, draft.checkpoints[-1][0], summary, prompt, joins=self.layout.takes_turns)
-        )
+        fold = Fold(*span, text, index, draft.checkpoints[-1][0], joins=self.layout.takes_turns)
+        self._fold(draft, self._with_summary(fold, None if draft.discarded_summary else reply))
         draft.folded += cut - self.first - (kept is not None)
         return draft
 
-    def _summary(self, span: Span, written: str) -> tuple[str, str]:
-        """The summary that the new checkpoint holds, and the system prompts that it can have drawn on."""
-        older = next((fold for fold in self.layout.plan.folds if fold.start == span[0] and fold.summary), None)
-        if not written:
-            return (older.summary, older.prompt) if older else ("", "")
+    def _wants_unprompted(self) -> bool:
+        """After one such summary the next is too, if the prompt has changed again and so broken the cache anyway."""
+        prompt, folds = prompt_digest(self.layout.tally.header), self.layout.plan.folds
+        changed = self.job.unprompted or any(fold.unprompted and fold.prompt != prompt for fold in folds)
+        return changed and not any(fold.is_private for fold in folds)
+
+    def _with_summary(self, fold: Fold, written: Reply | None) -> Fold:
+        """With the summary that its text holds, and the system prompts that the summary can have drawn on."""
+        if written is None or not written.text:
+            older = next((each for each in self.layout.plan.folds if each.start == fold.start), fold)
+            return structs.replace(fold, summary=older.summary, prompt=older.prompt, unprompted=older.unprompted)
         prompt = prompt_digest(self.layout.tally.header)
-        return written, "several" if older and older.prompt != prompt else prompt
+        prompt = "several" if self.layout.plan.tells_another(prompt) else prompt
+        return structs.replace(fold, summary=written.text, prompt=prompt, unprompted=isinstance(written, Unprompted))
 
     def _stands_alone(self, fixed: int, room: int) -> bool:
         """Whether the newest user message stays a message of its own, being too long or too rich for a checkpoint."""

@@ -34,6 +34,12 @@ class Fold(Struct, frozen=True, omit_defaults=True):
     marks: tuple[str, ...] = ()  # of each message up to `end`: see `carry.py`
     borrowed: tuple[str, ...] = ()  # in a store of version 0.1: words that the summary took from the system prompt
     joins: bool | None = None  # it is one message with a user's message beside it; None in a store of version 0.1
+    unprompted: bool = False  # its summariser was shown the history alone, without the system prompt and the tools
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it may tell what the system prompt or the tools said."""
+        return bool(self.summary) and not self.unprompted
 
 
 class Cut(Struct, frozen=True, omit_defaults=True):
@@ -76,6 +82,10 @@ class Plan(Struct, frozen=True, omit_defaults=True):
         if model != self.model:
             return 0 < window <= self.window
         return window <= self.window or not self.compacted  # undoing its clamps would only break the cache
+
+    def tells_another(self, prompt: str) -> bool:
+        """Whether it may tell what a system prompt other than the one with this digest said."""
+        return any(fold.is_private and fold.prompt != prompt for fold in self.folds)
 
     @property
     def edits(self) -> bool:

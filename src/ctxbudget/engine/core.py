@@ -119,7 +119,7 @@ class Engine:
             layout = history.layout
             if inputs.has_work():
                 with suppress(CannotFit):
-                    decision = decide(inputs, self.config.budget, self.state.notes, may_ask=False, echo=None)
+                    decision = decide(inputs, self.config.budget, self.state.notes, may_ask=False)
                     layout = cast(Decision, decision).draft.layout
             if not layout.plan.edits:
                 return request
@@ -271,10 +271,8 @@ class Engine:
         triggered = bool(window and now and window.policy.is_triggered(now))
         over = bool(window and now and now.total > window.size and not history.layout.plan.compacted)
         lookup = self._finder.find(history, known, triggered=triggered, over=over, empty=not version)
-        if found := lookup.found:
-            history.origin, history.outdated, history.unsaved = found.origin, found.outdated, None
-            history.checked = found.plan.length if found.origin and found.origin.exact else 0
-            history.use(found.plan)
+        if lookup.found:
+            history.take(*lookup.found)
         history.looked_up, history.planned_for = (version, known), (known, history.tally.route.model)
         history.forked, self._facts = lookup.forked, lookup.facts
         return lookup
@@ -285,11 +283,14 @@ class Engine:
         while True:
             lookup = self._look_up(history, window, inputs.now)
             inputs = self._measured(history, turn, window)
+            if lookup.alike and inputs.wanted(history.layout, inputs.now, inputs.scale, inputs.strategy):
+                history.take(*lookup.alike)
+                inputs = self._measured(history, turn, window)
             if not inputs.has_work():
                 return inputs, None
             turn.summaries |= self._purchases.paid(history)
             turn.awaited = (turn.awaited or self._purchases.pending(history)) if inputs.can_put_off() else None
-            decision = self._decide(inputs, lookup.echo)
+            decision = self._decide(inputs)
             if isinstance(decision, SummaryWanted):
                 summarizer = self._summarizer or turn.context.summarizer
                 purchase = self._purchases.order(history, summary_call(decision, turn.request, self.config, summarizer))
@@ -302,7 +303,7 @@ class Engine:
                 return self._measured(history, turn, inputs.window), decision
             turn.mode, turn.refusal = "auto", None  # another writer has just answered this same request
 
-    def _decide(self, inputs: Inputs, echo: int | None) -> Decision | SummaryWanted:
+    def _decide(self, inputs: Inputs) -> Decision | SummaryWanted:
         """Only the user's or the server's own figure, against our own count, refuses a request for good."""
         turn, route, budget = inputs.turn, inputs.history.tally.route, self.config.budget
         header, context = inputs.history.tally.header, turn.context
@@ -310,7 +311,7 @@ class Engine:
         doubting = replace(inputs)
         while True:
             try:
-                return decide(doubting, budget, self.state.notes, may_ask=may_ask, echo=echo)
+                return decide(doubting, budget, self.state.notes, may_ask=may_ask)
             except CannotFit:
                 window, (_, scale) = doubting.window, doubting.measure(inputs.history.layout)
                 if turn.refusal or window is None:
@@ -331,6 +332,7 @@ class Engine:
     def _commit(self, inputs: Inputs, decision: Decision, lookup: Lookup) -> bool:
         history, draft = inputs.history, decision.draft
         if decision.fleeting:
+            self.state.keep_cut(draft)
             history.unsaved = draft
         elif draft.layout is not history.layout or history.unsaved or history.forked:
             if draft.layout is history.layout:
@@ -343,13 +345,11 @@ class Engine:
                     return False
             history.origin, history.unsaved, history.forked = origin, None, False
             self._purchases.spent(inputs.turn.summaries)
-            if files := inputs.turn.context.files:
-                try:
-                    self.state.copy_to(files, draft)
-                except StoreError as error:
-                    log.warning(
-                        "could not write the cut text to a file; ctxbudget show can still print the text: %s", error
-                    )
+        if files := inputs.turn.context.files:
+            try:
+                self.state.copy_to(files, draft, fleeting=decision.fleeting)
+            except StoreError as error:
+                log.warning("could not write the cut text to a file; ctxbudget show can still print it: %s", error)
         history.outdated = None
         history.adopt(draft.layout)
         return True

@@ -15,7 +15,7 @@ from ctxbudget.compaction import compactor, media, strategies
 from ctxbudget.compaction.carry import Outdated
 from ctxbudget.compaction.compactor import Job, Mode, Span, SummaryWanted
 from ctxbudget.compaction.cut_points import unpaired
-from ctxbudget.compaction.edits import Draft
+from ctxbudget.compaction.edits import Draft, checkpoint_reference, reference
 from ctxbudget.compaction.media import Load
 from ctxbudget.compaction.plan import Layout
 from ctxbudget.compaction.results import is_stub
@@ -30,11 +30,13 @@ from ctxbudget.formats.view import Refusal, Reply
 from ctxbudget.jsonio import Json
 from ctxbudget.meter import Calibration, Measurement, Reading, Scale
 from ctxbudget.meter.calibration import measured
+from ctxbudget.store.originals import pieces
 
 RESTLESS = 2  # compactions in which a client must leave the folded range alone before a change buys a summary again
 UNLIMITED = 2**53
 OVERLOADED = Compaction("the request passed the provider's limit on images or bytes", keep=0, method="checkpoint")
 REWRITE = Compaction("messages that the checkpoint covers have changed", method="checkpoint")
+NEW_PROMPT = "the summary was written under another system prompt"
 
 
 class Turn(Struct, gc=False):
@@ -116,7 +118,7 @@ class Decision:
     edits: list[Edit] = field(default_factory=list)
     reason: str | None = None  # for the compaction, if there was one
     unpaired: int = 0  # in what no earlier checkpoint has replaced
-    fleeting: bool = False  # it only follows a change that the client makes on every turn, and is not worth storing
+    fleeting: bool = False  # it follows a change that the client makes on every turn, so its plan is not stored
 
 
 def decide(
@@ -125,10 +127,9 @@ def decide(
     stored_notes: Callable[[str], Notes | None],
     *,
     may_ask: bool,
-    echo: int | None,
 ) -> Decision | SummaryWanted:
-    """`may_ask` says that a summary can be had. `echo` is `Lookup.echo`. Raises CannotFit."""
-    return _Deciding(inputs, budget, stored_notes, may_ask, echo).run()
+    """`may_ask` says that a summary can be had. Raises CannotFit."""
+    return _Deciding(inputs, budget, stored_notes, may_ask).run()
 
 
 class _Deciding:
@@ -138,13 +139,11 @@ class _Deciding:
         budget: BudgetSettings,
         stored_notes: Callable[[str], Notes | None],
         may_ask: bool,
-        echo: int | None,
     ) -> None:
-        self.inputs, self.budget, self.stored_notes, self.echo = inputs, budget, stored_notes, echo
+        self.inputs, self.budget, self.stored_notes = inputs, budget, stored_notes
         self.history, self.turn = history, turn = inputs.history, inputs.turn
         self.rounds = 1 + history.tally.route.compaction.compaction_retries
-        # A client whose checkpoints can never be reused would pay for a summary on every turn.
-        self.may_ask = may_ask and len(turn.summaries) < self.rounds and not echo
+        self.may_ask = may_ask and len(turn.summaries) < self.rounds
         self.decision = Decision(Draft(history.layout, files=turn.context.files))
         if unsaved := history.unsaved:
             self.draft.originals, self.draft.checkpoints = dict(unsaved.originals), list(unsaved.checkpoints)
@@ -196,12 +195,12 @@ class _Deciding:
         return Job(wanted, window, now, scale, self.inputs.facts, self._notes, self.turn.summaries, self.may_ask)
 
     def _rewrite(self, outdated: Outdated) -> SummaryWanted | None:
-        """The first change buys a new summary. While changes keep coming, none is bought and nothing archived."""
+        """The first change buys a new summary. While changes keep coming, none is bought and no plan is stored."""
         layout, old = self.draft.layout, outdated.fold
         cut = next(at for at in range(len(layout.tally.items) + 1) if layout.index(at) >= outdated.end)
-        job = replace(self._job(REWRITE, *self.inputs.measure(layout)), cut=cut)
+        job = replace(self._job(REWRITE, *self.inputs.measure(layout)), cut=cut, unprompted=outdated.unprompted)
         earlier = self.stored_notes(old.text)
-        if habit := layout.plan.restless > 0:
+        if habit := layout.plan.restless > 0 and not outdated.unprompted:
             kept = {(old.start, outdated.end): Reply(text=old.summary, finished=True)}
             holds = earlier and outdated.spares_summary([each.text for each in earlier.words], layout.source.items)
             job = replace(job, summaries=kept if holds else {}, may_ask=False)
@@ -210,17 +209,15 @@ class _Deciding:
             return draft
         if draft is self.draft:
             return None
-        folds = draft.layout.plan.folds
-        if habit and old.ref and earlier:
-            ref, text, notes = draft.checkpoints.pop()
-            notes.archives, text = earlier.archives, text.replace(ref, old.ref)
-            draft.originals, draft.checkpoints = {}, [(old.ref, text, notes)]
-            prompt = old.prompt if folds[-1].summary else ""
-            folds = (*folds[:-1], structs.replace(folds[-1], text=text, ref=old.ref, prompt=prompt))
+        *older, fold = draft.layout.plan.folds
+        if habit:
+            ref, text = _in_pieces(draft)
+            fold = structs.replace(fold, text=text, ref=ref, prompt=old.prompt if fold.summary else "")
             self.decision.fleeting = True
-        draft.layout = draft.layout.revised(folds=folds, restless=RESTLESS)
-        self.decision.draft, self.decision.reason = draft, REWRITE.reason
-        self._note(REWRITE.reason)
+        restless = layout.plan.restless if outdated.unprompted else RESTLESS
+        draft.layout = draft.layout.revised(folds=(*older, fold), restless=restless)
+        self.decision.draft, self.decision.reason = draft, NEW_PROMPT if outdated.unprompted else REWRITE.reason
+        self._note(self.decision.reason)
         return None
 
     def _compact(self) -> SummaryWanted | None:
@@ -253,12 +250,23 @@ class _Deciding:
         draft.limit_results(0, lambda _: self.inputs.limit or UNLIMITED)
         draft.mend_stubs(0, restore=False)
         restless = max(self.history.layout.plan.restless - 1, 0)
-        if self.history.outdated or self.echo is not None:
+        if self.history.outdated:
             restless = RESTLESS
         how = "manual" if self.turn.mode == "manual" else "auto"
         draft.layout.plan = structs.replace(draft.layout.plan, compacted=how, restless=restless)
         self.decision.draft, self.decision.reason = draft, self.decision.reason or wanted.reason
         self._note(wanted.reason)
+
+
+def _in_pieces(draft: Draft) -> tuple[str, str]:
+    """Keep the range of a draft's new checkpoint in pieces, of which few change. Returns its new reference and text."""
+    old, text, notes = draft.checkpoints.pop()
+    texts = list(pieces(draft.originals.pop(notes.archives.pop())))
+    draft.originals |= zip(refs := list(map(reference, texts)), texts, strict=True)
+    notes.archives += refs
+    ref = checkpoint_reference(notes.archives)
+    draft.checkpoints.append((ref, text := text.replace(old, ref), notes))
+    return ref, text
 
 
 def _first_unchecked(history: History, layout: Layout) -> int:

@@ -191,6 +191,12 @@ class History(Tracker):
         self.sent_length, self.checked, self._extends = 0, 0, False
         self.use(Plan())
 
+    def take(self, origin: "Origin | None", plan: Plan, outdated: Outdated | None) -> None:
+        """Go on from a stored plan."""
+        self.origin, self.outdated, self.unsaved = origin, outdated, None
+        self.checked = plan.length if origin and origin.exact else 0
+        self.use(plan)
+
     def use(self, plan: Plan) -> None:
         self.adopt(Layout(self.format, self.messages, self.tally, plan))
 
@@ -257,7 +263,7 @@ class History(Tracker):
         try:
             if not (named or (self.origin and self.origin.saved.proof and not self.origin.saved.asked)):
                 prompt = prompt_digest(self.format.header(request, jsonio.plain(messages[:lead])))
-                if any(fold.summary and fold.prompt != prompt for fold in plan.folds):
+                if plan.tells_another(prompt):
                     return None
             if given == self._copies[: plan.length]:
                 return self.arrange(messages, lead)

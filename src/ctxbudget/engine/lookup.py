@@ -28,9 +28,7 @@ class Lookup(NamedTuple):
     facts: Facts
     entries: Mapping[str, bytes]  # as they were read, which a commit expects to find
     forked: bool  # another branch has edited a prefix that this one was sent past, so this one needs a plan of its own
-    echo: (
-        int | None
-    )  # `restless` of a checkpoint that is this conversation's last or a look-alike's, and cannot be used
+    alike: Found | None = None  # where to compact, from a plan that is this conversation's last or a look-alike's
 
 
 class Finder:
@@ -41,7 +39,7 @@ class Finder:
         """A `triggered` request also takes a plan made for another ending, and one `over` its window takes any plan."""
         held: Origin | None = history.origin
         if empty and self._state.scope is self._state.home:
-            return Lookup(held and Found(), {}, {}, False, None)
+            return Lookup(held and Found(), {}, {}, False)
         if held and (over or not self._may_send(history, history.layout.plan, held)):
             held = None
         lookup = self._search(history, window, held, triggered, over)
@@ -76,12 +74,12 @@ class Finder:
         if held and not any(own for _, own, _ in candidates):
             return None
 
-        forked, echo, last_reply = False, None, carry.last_of(history.marks(), carry.REPLIES)
+        forked, alike, last_reply = False, None, carry.last_of(history.marks(), carry.REPLIES)
         guarded = not over and (held is not None or history.origin is None)
         own_newest = max((each.saved.time for rank, _, each in candidates if each.exact and rank[0]), default=0)
         for _, own, origin in sorted(candidates, key=lambda each: each[0], reverse=True):
             if own and held and origin.exact == held.exact:
-                return Lookup(None, facts, entries, forked, echo)
+                return Lookup(None, facts, entries, forked, alike)
             carried_on = origin.reply + origin.saved.back < last_reply
             # A plan for a similar history is no reason to break the cache of a client that has only appended.
             # Nor is one from a branch that was given up, since when this history has had edits of its own.
@@ -92,13 +90,12 @@ class Finder:
             if (found := self._take(history, origin)) is None:
                 continue
             if not self._belongs(history, found):
-                if echo is None and carried_on and (found.plan.folds or found.outdated):
-                    echo = found.plan.restless
+                alike = alike or _only_its_range(history, found, carried_on)
             elif guarded and not (own or origin.saved.back) and was_sent_past(self._state, history, window, origin):
                 forked = True
             else:
-                return Lookup(found, facts, entries, forked, echo)
-        return Lookup(Found() if history.origin else None, facts, entries, forked, echo)
+                return Lookup(found, facts, entries, forked, alike)
+        return Lookup(Found() if history.origin else None, facts, entries, forked, alike)
 
     def _take(self, history: History, origin: Origin) -> Found | None:
         """A stored plan with its edits, as they apply to this history."""
@@ -135,7 +132,7 @@ class Finder:
 
     def _may_send(self, history: History, plan: Plan, origin: Origin) -> bool:
         """A summary may tell what its system prompt said, so it goes under another only in the same conversation."""
-        foreign = any(fold.summary and fold.prompt != history.prompt() for fold in plan.folds)
+        foreign = plan.tells_another(history.prompt())
         made_here = origin.exact and origin.key.endswith(f":{history.prompt()}")
         return not foreign or made_here or self._is_same_conversation(history, origin.saved)
 
@@ -147,6 +144,23 @@ class Finder:
         if saved.plan.folds:  # version 0.1 stored no proof, and only exact plans
             return bool(last_mark(marks[: saved.plan.length], carry.ISSUED))
         return saved.proof in marks and (not saved.asked or saved.asked in marks[: carry.last_of(marks, carry.REPLIES)])
+
+
+def _only_its_range(history: History, found: Found, carried_on: bool) -> Found | None:
+    """A plan that may be another customer's, with nothing left of its checkpoint but the place where that ends.
+
+    A conversation that nothing identifies writes its own checkpoint up to there, and so does not start afresh.
+    """
+    origin, plan, outdated = found
+    folds = [*plan.folds, outdated.fold] if outdated else plan.folds
+    if origin is None or len(folds) != 1:
+        return None
+    start, end = folds[0].start, outdated.end if outdated else folds[0].end
+    same = not outdated and (origin.exact or folds[0].digest == history.digest(end))
+    retried = same and origin.saved.wording == carry.wording(history.tally.header)
+    if not (carried_on or retried):
+        return None
+    return Found(origin, replace(plan, folds=()), carry.Outdated(Fold(start, end, ""), end, False, unprompted=same))
 
 
 def _upgraded(fold: Fold, history: History) -> Fold:

@@ -42,6 +42,7 @@ class Saved(Struct, frozen=True):
     adopted: str = ""  # and of the last checkpoint, if the caller has taken one into its history
     time: float = 0.0  # when it was made
     back: int = 0  # under a `near:` key, how far before `reply` the key's own reply is
+    wording: str = ""  # a digest of its system prompt without the numbers
 
 
 class Batch(Struct, frozen=True, omit_defaults=True):
@@ -73,9 +74,10 @@ class Plans:
         heads, batches, entries = self._batches(plan, history.origin)
         reply, (proof, asked) = carry.last_of(marks, carry.REPLIES), _proof(history)
         bare = replace(plan, folds=(), cuts=(), notices=())
-        saved = Saved(bare, heads, reply, proof, asked, last_mark(marks, carry.OURS), time.time())
+        wording = carry.wording(history.tally.header) if plan.folds else ""
+        saved = Saved(bare, heads, reply, proof, asked, last_mark(marks, carry.OURS), time.time(), 0, wording)
         keys = exact_keys(self._state, history, length)
-        key = keys[-1] if (asked or not proof) and any(fold.summary for fold in plan.folds) else keys[0]
+        key = keys[-1] if (asked or not proof) and any(fold.is_private for fold in plan.folds) else keys[0]
         if draft.folded or draft.pruned:
             entries |= self._bookmarks(history)
         # Some clients rewrite their last reply once it has been answered, so the end of the checkpoint leads here too.
@@ -93,14 +95,14 @@ class Plans:
         if (origin := history.origin) is None:
             return []
         plan = history.layout.plan
-        texts = [fold.text for fold in plan.folds] + [cut.text for cut in plan.cuts]
+        # While the client keeps changing its range, the checkpoint that is sent is not the one that is stored.
+        folds = {*plan.folds, *(fold for batch in origin.batches.values() for fold in batch.folds)}
+        texts = [fold.text for fold in folds] + [cut.text for cut in plan.cuts]
         refs = {ref for text in texts for ref in _REFERENCE.findall(text)}
         chains = self._state.get([f"chain:{ref}" for ref in refs])
         refs.update(ref for chain in chains.values() for ref in decoded(chain, list[str]))
         keys = [origin.key, *origin.batches, *(key for _, key in islice(near_keys(history.marks(), origin.reply), 1))]
-        # While the client keeps changing its range, the checkpoint that is sent is not the one that is stored.
-        stored = [fold for batch in origin.batches.values() for fold in batch.folds]
-        keys += [f"notes:{reference(fold.text)}" for fold in {*plan.folds, *stored}]
+        keys += [f"notes:{reference(fold.text)}" for fold in folds]
         return keys + [f"{kind}:{ref}" for ref in refs for kind in ("text", "chain")]
 
     def _batches(self, plan: Plan, origin: Origin | None) -> tuple[tuple[str, ...], dict[str, Batch], dict[str, bytes]]:

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from threading import Lock
 
+from msgspec.structs import astuple
+
 from ctxbudget import jsonio
 from ctxbudget.compaction import carry
-from ctxbudget.compaction.compactor import Span
+from ctxbudget.compaction.compactor import Span, Unprompted
 from ctxbudget.engine import tracing
 from ctxbudget.engine.history import History
 from ctxbudget.engine.state import State
@@ -39,7 +41,9 @@ class Purchase:
         if marks[:end] != self._marks:
             return False
         proven = self._state.home.name or (self._reply[0] == carry.ISSUED and self._reply in marks)
-        return bool(proven) or (history.digest(end), history.prompt()) == (self._digest, self._prompt)
+        if proven or history.digest(end) != self._digest:
+            return bool(proven)
+        return self._call.unprompted or history.prompt() == self._prompt
 
     def get(self) -> Reply:
         if self._claim.acquire(blocking=False):
@@ -58,7 +62,7 @@ class Purchase:
 
     def _paid(self, reply: Reply) -> None:
         """A summary is billed whether or not it is then used."""
-        self.reply.set_result(reply)
+        self.reply.set_result(Unprompted(*astuple(reply)) if self._call.unprompted else reply)
         if reply.usage:
             self._state.log_summary(self._call.route, reply)
 

@@ -50,6 +50,7 @@ class State:
         self.thread = scope.name or uuid.uuid4().hex
         self.scope = scope  # where it writes
         self._touched = 0.0
+        self._fleeting = ""  # the reference of a file that no stored plan names
         self._kept: set[str] = set()  # what the caller clamped by itself, which no plan names
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
@@ -73,21 +74,31 @@ class State:
 
     def commit(self, draft: Draft, plan: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
         """Store a plan's entries with all that its draft has cut, or nothing if a key is not as expected."""
-        entries = {f"text:{ref}": text.encode(errors="surrogatepass") for ref, text in draft.originals.items()}
-        for ref, text, notes in draft.checkpoints:
-            entries[f"chain:{ref}"] = jsonio.dumps(notes.archives)
-            entries[f"notes:{reference(text)}"] = jsonio.dumps(notes)
+        entries = _cut(draft) | {
+            f"notes:{reference(text)}": jsonio.dumps(notes) for _, text, notes in draft.checkpoints
+        }
         if self.scope is not self.home:  # what was read may have come from there
             own = self.store.get(self.scope, list(expect))
             expect = {key: value if key in own else None for key, value in expect.items()}
         return self.store.commit(self.scope, {**entries, **plan}, expect)
 
-    def copy_to(self, files: "CutFiles", draft: Draft) -> None:
-        """Put what a stored draft has cut into files. A checkpoint's file has all that the checkpoint covers."""
+    def keep_cut(self, draft: Draft) -> None:
+        """Store only what a draft has cut, most of which is there already."""
+        stored = self.store.get(self.scope, list(entries := _cut(draft)))
+        self.store.commit(self.scope, {key: value for key, value in entries.items() if key not in stored}, {})
+
+    def copy_to(self, files: "CutFiles", draft: Draft, *, fleeting: bool) -> None:
+        """Put what a stored draft has cut into files. A checkpoint's file has all that the checkpoint covers.
+
+        That of a `fleeting` checkpoint, which is for one request, goes when the next is written.
+        """
         copy_results(files, draft)
         for ref, _, notes in draft.checkpoints:
             earlier = [checkpoint_reference(notes.archives[:end]) for end in range(1, len(notes.archives))]
-            files.keep(ref, self.original(ref), extends=earlier)
+            if fleeting and self._fleeting:
+                files.drop(self._fleeting)
+            self._fleeting = ref if fleeting and not files.path(ref).exists() else ""
+            files.keep(ref, self.original(ref), extends=[each for each in earlier if files.path(each).exists()])
 
     def write(self, key: str, value: object) -> None:
         self.store.commit(self.scope, {key: jsonio.dumps(value)}, {})
@@ -153,6 +164,11 @@ class State:
     def read(self, key: str, kind: type[T]) -> T | None:
         stored = self.get([key]).get(key)
         return None if stored is None else decoded(stored, kind)
+
+
+def _cut(draft: Draft) -> dict[str, bytes]:
+    texts = {f"text:{ref}": text.encode(errors="surrogatepass") for ref, text in draft.originals.items()}
+    return texts | {f"chain:{ref}": jsonio.dumps(notes.archives) for ref, _, notes in draft.checkpoints}
 
 
 def decoded(stored: bytes, kind: type[T]) -> T:

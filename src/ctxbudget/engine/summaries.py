@@ -40,6 +40,7 @@ class SummaryCall:
     format: Format
     route: Route
     summarizer: Summarizer
+    unprompted: bool
 
     def make(self) -> Reply:
         try:
@@ -104,7 +105,8 @@ def summary_call(wanted: SummaryWanted, request: Json, config: Config, summarize
         layout = draft.layout
         end = next(at for at in range(len(layout.tally.items)) if layout.index(at) >= wanted.span[1])
         size = _size(layout, end)
-    if remote or size > room:  # another provider's rules for calls and reasoning are not this history's
+    # Another provider's rules for calls and reasoning are not this history's, and calls need their tools.
+    if remote or wanted.unprompted or size > room:
         text = clamp_text(transcript(layout.tally.items[:end]), max(room, 1), own.count, "")
         size, base, messages = own.count(text), format.blank_request(model), []
         opening = tagged("data", text) + "\n"
@@ -118,7 +120,7 @@ def summary_call(wanted: SummaryWanted, request: Json, config: Config, summarize
     most = max(min(most, window - scale.total(size + size // 25 + ASKING)), 1)
     messages.append(format.user_message(opening + instruction(most)))
     body = format.summary_request(base, messages, most, None if route is own else model)
-    return SummaryCall(wanted.span, _alternating(format, body), format, route, summarizer)
+    return SummaryCall(wanted.span, _alternating(format, body), format, route, summarizer, wanted.unprompted)
 
 
 def _alternating(format: Format, body: Json) -> Json:

@@ -59,6 +59,10 @@ class CutFiles:
         except OSError as error:
             raise StoreError(f"{self.folder}: {error.strerror}") from None
 
+    def drop(self, ref: str) -> None:
+        with suppress(OSError):  # it then goes with its entry
+            self.path(ref).unlink()
+
     def named_in(self, text: str) -> bool:
         """Whether a tool call's arguments reach into the folder, however they spell the way there."""
         return any(found in self.folder.parts for found in re.findall(r"\.cut[/\\]+([0-9a-f]{8})", text))
