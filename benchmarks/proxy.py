@@ -1,6 +1,6 @@
 """What the proxy adds to a request, how it holds many streams, and whether a compaction stalls other conversations.
 
-    python -m benchmarks.proxy [--cliff PATH]
+    python -m benchmarks.proxy [--cliff PATH] [--only latency|streams|stall]
 
 PATH is the `cliff` command of cliffcompaction, the fastest peer, in an environment of its own. All is on loopback.
 """
@@ -17,8 +17,9 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import count, product
-from statistics import median, quantiles
+from itertools import count, islice, product
+from operator import truediv
+from statistics import median
 
 import aiohttp
 import psutil
@@ -31,6 +32,7 @@ from tests.support.agent import SYSTEM, TOOLS, tool_result
 
 PATH = PATHS["openai-chat"]
 PEERS_FORMATS = "openai-chat", "openai-responses", "anthropic"  # it only forwards the others
+TURNS = 20  # that are timed of each conversation
 HEADERS = {"content-type": "application/json", "authorization": "Bearer k"}
 CHUNK = b'data: {"choices":[{"index":0,"delta":{"content":"%s"}}],"usage":null}\n\n' % (b"word " * 200)
 
@@ -117,39 +119,43 @@ def cpu_ms(process):
     return sum(psutil.Process(process.pid).cpu_times()[:2]) * 1000
 
 
-def best_tenth(times):
-    """On a busy machine, the turns that did not wait for a core."""
-    return quantiles(times, n=10)[0]
-
-
-def made_up(format, length, turns):
-    messages = conversation(length + 2 * turns + 4)
+def made_up(format, tokens):
+    """Bodies of a conversation with long results, which has about `tokens` halfway through."""
+    length = tokens // 600 * 2 - TURNS
+    messages = conversation(length + 2 * TURNS + 4)
     for end in range(length + 1, len(messages) + 1, 2):
         yield json.dumps(request(messages[:end], format, MODELS[format])).encode()
 
 
-def latency(url, proxies, turns, title, bodies, path=PATH):
+def latency(url, proxies, title, conversations, path=PATH):
     lines = {"direct": Line(url, path), **{name: Line(process.url, path) for name, process in proxies.items()}}
-    times = {name: [] for name in (*lines, "json")}
-    for body in (next(bodies), next(bodies)):
-        for line in lines.values():
+    times, cpu, tokens = {name: [] for name in lines}, dict.fromkeys(proxies, 0), []
+    for bodies in conversations:
+        for body, line in product(islice(bodies, 2), lines.values()):
             line.post(body)
-    started = {name: cpu_ms(process) for name, process in proxies.items()}
-    for _ in range(turns):
-        body = next(bodies)
-        for name, line in lines.items():
-            times[name].append(line.post(body))
-            time.sleep(0.005)  # what a proxy does after its answer is not charged to the next one
-        start = time.perf_counter()
-        json.dumps(json.loads(body)).encode()
-        times["json"].append((time.perf_counter() - start) * 1000)
-    said = lines["ctxbudget"].response.headers
-    print(f"{title}: {turns} turns, up to {said['x-ctxbudget-tokens']} tokens, action {said['x-ctxbudget-action']}")
-    print(f"  json.loads + json.dumps  {median(times['json']):6.2f} ms")
-    for name, process in proxies.items():
-        usual, best = (pick(times[name]) - pick(times["direct"]) for pick in (median, best_tenth))
-        cpu = (cpu_ms(process) - started[name]) / turns
-        print(f"  {name:24} {usual:6.2f} ms added, {best:.2f} in the best tenth, {cpu:.2f} ms of CPU")
+        started = {name: cpu_ms(process) for name, process in proxies.items()}
+        for body in list(islice(bodies, TURNS)):
+            for name, line in lines.items():
+                times[name].append(line.post(body))
+                time.sleep(0.005)  # what a proxy does after its answer is not charged to the next one
+            tokens.append(int(lines["ctxbudget"].response.headers["x-ctxbudget-tokens"]))
+        for name, process in proxies.items():
+            cpu[name] += cpu_ms(process) - started[name]
+    added = {name: median(times[name]) - median(times["direct"]) for name in proxies}
+    cells = [f"{name} adds {added[name]:5.2f} ms, CPU {cpu[name] / len(tokens):5.2f}" for name in proxies]
+    if len(proxies) > 1:
+        cells.append(f"ratio {truediv(*added.values()):.2f}, CPU {truediv(*cpu.values()):.2f}")
+    print(f"{title:24}{median(tokens):7.0f} tokens", *cells, sep=" | ", flush=True)
+
+
+def latencies(url, proxies):
+    seeds = count(10)
+    for tokens, number in ((15_000, 5), (100_000, 2)):
+        latency(url, proxies, "short results", (growing(tokens * 1.2, next(seeds)) for _ in range(number)))
+        for format in MODELS:
+            compared = proxies if format in PEERS_FORMATS else {"ctxbudget": proxies["ctxbudget"]}
+            latency(url, compared, format, (made_up(format, tokens) for _ in range(number)), PATHS[format])
+    latency(url, proxies, "with a clamped result", (growing(100_000, next(seeds), 30_000) for _ in range(2)))
 
 
 def warm_up(proxy):
@@ -204,7 +210,7 @@ def stall(proxy):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cliff", metavar="PATH")
-    parser.add_argument("--turns", type=int, default=150)
+    parser.add_argument("--only", choices=("latency", "streams", "stall"))
     arguments = parser.parse_args()
     with ExitStack() as stack:
         url, folder = stack.enter_context(upstream()), stack.enter_context(tempfile.TemporaryDirectory())
@@ -213,14 +219,12 @@ def main():
         if arguments.cliff:
             proxies["cliffcompaction"] = stack.enter_context(cliff(arguments.cliff, url))
         warm_up(proxies["ctxbudget"])
-        latency(url, proxies, 80, "Small", growing(12_000, 5))
-        latency(url, proxies, arguments.turns, "Untouched", growing(100_000, 1))
-        latency(url, proxies, arguments.turns, "With a clamped result", growing(100_000, 2, 30_000))
-        for format, length in product(MODELS, (10, 400)):
-            compared = proxies if format in PEERS_FORMATS else {"ctxbudget": proxies["ctxbudget"]}
-            latency(url, compared, 20, f"{format} from {length} messages", made_up(format, length, 20), PATHS[format])
-        asyncio.run(streams(proxies["ctxbudget"]))
-        stall(proxies["ctxbudget"])
+        if arguments.only in (None, "latency"):
+            latencies(url, proxies)
+        if arguments.only in (None, "streams"):
+            asyncio.run(streams(proxies["ctxbudget"]))
+        if arguments.only in (None, "stall"):
+            stall(proxies["ctxbudget"])
 
 
 if __name__ == "__main__":

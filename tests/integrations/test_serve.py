@@ -196,7 +196,11 @@ def test_a_summary_that_takes_long_holds_up_no_other_conversation():
                 await asyncio.sleep(0.01)
         return web.json_response(provider.respond(json.loads(body)))
 
-    with scripted(answer) as upstream, proxied(upstream, window=4000) as client, ThreadPoolExecutor(8) as threads:
+    with (
+        scripted(answer) as upstream,
+        proxied(upstream, racing=True, window=4000) as client,
+        ThreadPoolExecutor(8) as threads,
+    ):
         slow = [threads.submit(client.post, PATHS[CHAT], json=request, headers={NAME: str(n)}) for n in range(8)]
         try:
             assert all(asked.acquire(timeout=30) for _ in slow)

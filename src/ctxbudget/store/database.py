@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ _migrating = threading.Lock()  # Alembic keeps its context in globals
 
 class Database(ABC):
     BEGIN_SNAPSHOT: str
+    BEGIN_WRITING: str
 
     def __init__(self, label: str, url: URL, check: Callable[..., None], **options: Any) -> None:
         """`check` is a listener for the pool's checkout event, which refuses a connection that is no longer good."""
@@ -114,19 +116,25 @@ class Database(ABC):
             yield connection
             connection.commit()
 
-    def shortcut(self, statement: ClauseElement) -> Callable[..., Any]:
-        """A function that runs `statement` straight on the driver, for a fraction of SQLAlchemy's cost per call.
+    def shortcut(self, *statements: ClauseElement) -> Callable[..., Any]:
+        """A function that runs statements straight on the driver, for a fraction of SQLAlchemy's cost per call.
 
-        It takes the parameters in the statement's order, and returns the first row or None.
+        It takes the parameters of each statement in turn, in their order, and returns the first row or None. Several
+        statements are one transaction.
         """
-        sql = str(statement.compile(self.engine))
+        compiled = [statement.compile(self.engine) for statement in statements]
+        places = pairwise(accumulate((len(each.params or ()) for each in compiled), initial=0))
+        steps = [(str(each), slice(*place)) for each, place in zip(compiled, places, strict=True)]
+        if len(steps) > 1:
+            steps = [(self.BEGIN_WRITING, slice(0)), *steps, ("COMMIT", slice(0))]
 
         def run(*parameters: object) -> Any:
             try:
                 pooled = self._borrow()
                 try:
                     cursor = pooled.cursor()
-                    cursor.execute(sql, parameters)
+                    for sql, own in steps:
+                        cursor.execute(sql, parameters[own])
                     row = cursor.fetchone() if cursor.description else None
                 except BaseException:
                     pooled.invalidate()

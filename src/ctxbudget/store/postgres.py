@@ -41,6 +41,8 @@ class _Impatient(psycopg.Connection[Any]):
 
 class Postgres(Database):
     BEGIN_SNAPSHOT = "BEGIN ISOLATION LEVEL REPEATABLE READ"
+    # Whatever the server's default, a writer that waited for a lock must see what was committed meanwhile.
+    BEGIN_WRITING = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
     def __init__(self, url: URL) -> None:
         label = URL.create("postgresql", url.username, None, url.host, url.port, url.database)
@@ -52,8 +54,7 @@ class Postgres(Database):
         event.listen(self.engine, "connect", _limit_waits)
 
     def writing(self) -> AbstractContextManager[Connection]:
-        # Whatever the server's default, a writer that waited for a lock must see what was committed meanwhile.
-        return self.transaction("BEGIN ISOLATION LEVEL READ COMMITTED")
+        return self.transaction(self.BEGIN_WRITING)
 
     def insert(self, into: Table) -> Any:
         return insert(into)

@@ -15,7 +15,7 @@ import msgspec
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    Executable,
+    Insert,
     Table,
     bindparam,
     delete,
@@ -54,9 +54,9 @@ class SqlStore:
         self._version = database.shortcut(_VERSION)
         self._get_one = database.shortcut(_GET_ONE)
         self._log = database.shortcut(database.unsynced(_LOG))
-        self._lock_scope = self._upsert(scopes, "written")
         self._renew_scope = self._upsert(scopes, "written", "version")
         self._put_entries = self._upsert(entries, "written", "value")
+        self._note = database.shortcut(self._upsert(scopes, "written"), database.unsynced(self._put_entries))
 
     def __repr__(self) -> str:
         return f"SqlStore({self._database.label!r})"
@@ -87,12 +87,13 @@ class SqlStore:
                 connection.execute(update(entries).where(*which).values(written=now))
 
     def note(self, scope: Scope, key: str, value: bytes) -> None:
-        self._write(self._lock_scope, scope_id(scope), {key: value}, {})
+        id, now = scope_id(scope), clock.time()
+        self._note(id, _new_version(), now, id, encode(key), now, value)
 
     def commit(self, scope: Scope, entries: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
         if not entries:
             return _holds(self.get(scope, list(expect)), expect)
-        return self._write(self._renew_scope, scope_id(scope), entries, expect)
+        return self._write(scope_id(scope), entries, expect)
 
     def log(self, scope: Scope, row: LedgerRow) -> None:
         record = jsonio.dumps((scope, row))
@@ -190,12 +191,10 @@ class SqlStore:
             queries = (select(entries.c.key).where(entries.c.key.in_(batch)) for batch in _batches(list(spelled)))
             return {spelled[key] for query in queries for key in connection.scalars(query)}
 
-    def _write(
-        self, locking: Executable, scope: bytes, values: Mapping[str, bytes], expect: Mapping[str, bytes | None]
-    ) -> bool:
+    def _write(self, scope: bytes, values: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
         shared = {"scope": scope, "written": clock.time()}
         with self._database.writing() as connection:
-            connection.execute(locking, [{**shared, "version": _new_version()}])
+            connection.execute(self._renew_scope, [{**shared, "version": _new_version()}])
             if not _holds(_read(connection, scope, list(expect)), expect):
                 connection.rollback()
                 return False
@@ -203,10 +202,10 @@ class SqlStore:
             connection.execute(self._put_entries, rows)
             return True
 
-    def _upsert(self, table: Table, *changed: str) -> Executable:
+    def _upsert(self, table: Table, *changed: str) -> Insert:
         statement = self._database.insert(table)
         changes = {name: statement.excluded[name] for name in changed}
-        return cast(Executable, statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes))
+        return cast(Insert, statement.on_conflict_do_update(index_elements=table.primary_key, set_=changes))
 
     def _decode(self, record: bytes) -> tuple[Scope, LedgerRow]:
         try:

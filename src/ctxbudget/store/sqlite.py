@@ -19,6 +19,7 @@ from ctxbudget.store.tables import REVISION_TABLE
 
 class Sqlite(Database):
     BEGIN_SNAPSHOT = "BEGIN"
+    BEGIN_WRITING = "BEGIN IMMEDIATE"
 
     def __init__(self, path: Path) -> None:
         check, connect = partial(_check_file, str(path)), partial(_connect, path)
@@ -50,7 +51,7 @@ class Sqlite(Database):
         with self.connect() as connection:
             connection.exec_driver_sql("PRAGMA synchronous = FULL")
             try:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                connection.exec_driver_sql(self.BEGIN_WRITING)
                 yield connection
                 connection.commit()
             finally:

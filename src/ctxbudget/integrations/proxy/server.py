@@ -230,17 +230,19 @@ class Proxy:
         target = self._target(request)
         call = Call.of(request.method, target.path, request.headers)
         request[_FORMAT] = call.format.name if call else "other"
-        with self._metrics.in_flight.track_inprogress():
-            try:
-                return await (self._exchange(target, call) if call else self._pass(target))
-            except (aiohttp.ClientError, TimeoutError) as error:
-                # The error's own message has the URL in it, and with it perhaps a key.
-                message = f"the upstream {target.upstream.origin} did not answer ({type(error).__name__})"
-                return own_error(504 if isinstance(error, TimeoutError) else 502, message, "upstream_failed")
+        self._metrics.in_flight += 1
+        try:
+            return await (self._exchange(target, call) if call else self._pass(target))
+        except (aiohttp.ClientError, TimeoutError) as error:
+            # The error's own message has the URL in it, and with it perhaps a key.
+            message = f"the upstream {target.upstream.origin} did not answer ({type(error).__name__})"
+            return own_error(504 if isinstance(error, TimeoutError) else 502, message, "upstream_failed")
+        finally:
+            self._metrics.in_flight -= 1
 
     async def _count(self, request: web.Request, response: web.StreamResponse) -> None:
         if _FORMAT in request:
-            self._metrics.requests.labels(request[_FORMAT], response.status).inc()
+            self._metrics.requests[request[_FORMAT], response.status] += 1
 
     async def _exchange(self, target: Target, call: Call) -> web.StreamResponse:
         request, upstream = target.request, target.upstream
