@@ -32,7 +32,7 @@ _PROVIDERS = {
 def configured() -> bool:
     api: Any = sys.modules.get("opentelemetry.trace")
     provider = getattr(api, "get_tracer_provider", None)  # another thread may be importing it just now
-    return provider is not None and not isinstance(provider(), api.ProxyTracerProvider | api.NoOpTracerProvider)
+    return provider is not None and not isinstance(provider(), (api.ProxyTracerProvider, api.NoOpTracerProvider))
 
 
 @contextmanager

@@ -95,7 +95,9 @@ class _Account:
         """Where the messages start that are within `keep` by their text alone, whatever a template adds to it."""
         items, count = self.situation.messages, self.situation.layout.tally.route.count
         for at in reversed(range(len(items))):
-            if (keep := keep - sum(count(part.whole) for part in items[at].parts)) < 0:
+            for part in items[at].parts:
+                keep -= count(part.whole)
+            if keep < 0:
                 return at + 1
         return 0
 
