@@ -18,6 +18,7 @@ from ctxbudget.profiles.base import Framing, Profile, Template
 class Route:
     provider: str | None
     model: str
+    maker: str | None  # of the model, whoever serves it
     profile: Profile
     tokenizer: str
     exact: bool  # the tokenizer is known to be the model's own
@@ -32,7 +33,8 @@ class Route:
     @classmethod
     def resolve(cls, config: Config, provider: str | None, model: str, format: str) -> "Route":
         """With no provider, the model's maker is assumed."""
-        provider = provider or maker_of(model)
+        maker = maker_of(model)
+        provider = provider or maker
         profile = profile_for(model, provider, format)
         own = config.model_for(provider, model)
         if own.output_limit:
@@ -53,6 +55,7 @@ class Route:
         return cls(
             provider=provider,
             model=model,
+            maker=maker,
             profile=profile,
             tokenizer=tokenizer,
             exact=profile.exact and tokenizer == profile.tokenizer,

@@ -5,7 +5,7 @@ from typing import Any
 
 from ctxbudget.jsonio import Json
 from ctxbudget.meter import Route, Tally
-from ctxbudget.profiles import Rates, maker_of
+from ctxbudget.profiles import Rates
 
 MINUTES, HOUR, DAY = 300, 3600, 86_400
 # Only the ratios matter to a decision.
@@ -30,14 +30,14 @@ class Cache:
         route, marked = tally.route, is_marked(tally.route, format)
         if route.compaction.cache_seconds is not None:
             return cls(route.compaction.cache_seconds, marked)
-        markers = [request.get("cache_control"), *(item.cache for item in tally.items[-_NEWEST:])]
+        markers = [request.get("cache_control"), *(item.cache for item in tally.items[-_NEWEST:])] if marked else []
         seconds: float
-        if marked and any(markers):
+        if any(markers):
             seconds = HOUR if any(map(_lasts_an_hour, markers)) else MINUTES
         elif marked and format in _MARKED_FORMATS and not any(item.cache for item in tally.items):
             seconds = 0
         else:  # OpenAI keeps a prefix for up to an hour unless asked for a day, and DeepSeek for hours or days
-            long = request.get("prompt_cache_retention") == "24h" or maker_of(route.model) == "deepseek"
+            long = request.get("prompt_cache_retention") == "24h" or route.maker == "deepseek"
             seconds = DAY if long else HOUR
         return cls(seconds, marked)
 
@@ -55,7 +55,7 @@ class Cache:
 
 
 def is_marked(route: Route, format: str) -> bool:
-    return format == "bedrock-converse" or maker_of(route.model) == "anthropic"
+    return format == "bedrock-converse" or route.maker == "anthropic"
 
 
 def _lasts_an_hour(marker: Any) -> bool:

@@ -7,6 +7,7 @@ comes first and starts after what is already pruned. A checkpoint must pay for i
 All of this is read from the request as it would be sent, so a restart or another replica decides the same.
 """
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from itertools import accumulate
 from typing import NamedTuple
@@ -107,8 +108,7 @@ class _Account:
         waited: list[int] = []
         for number in range(KEEP_STEPS, len(ends)):
             last, newest = ends[number - KEEP_STEPS], before[ends[number]] - keep
-            while len(waited) < last and before[len(waited)] < newest:
-                waited.append(len(ends) - 1 - number)
+            waited += [len(ends) - 1 - number] * (bisect_left(before, newest, 0, last) - len(waited))
         return waited
 
     def pruning(self) -> tuple[int, _Rewrite]:

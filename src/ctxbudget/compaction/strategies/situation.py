@@ -93,7 +93,8 @@ class Situation:
     @cached_property
     def sizes(self) -> Sequence[int]:
         """The tokens of each of `messages`."""
-        return [round(size * self.scale.ratio) for size in self.layout.tally.sizes()]
+        sizes, ratio = self.layout.tally.sizes(), self.scale.ratio
+        return sizes if ratio == 1 else [round(size * ratio) for size in sizes]
 
     @property
     def removable_tokens(self) -> int:
