@@ -126,12 +126,14 @@ def displayed(value: Any) -> str:
 def plain(value: Any, *, keep_bytes: bool = False) -> Any:
     """The JSON value that an SDK would send for `value`, which may hold SDK objects at any depth."""
     try:
-        return msgspec.to_builtins(value, enc_hook=_dump_model, builtin_types=(bytes,) if keep_bytes else None)
+        return msgspec.to_builtins(value, enc_hook=_as_sent, builtin_types=(bytes,) if keep_bytes else None)
     except RecursionError:
         raise LimitError(TOO_DEEP) from None
 
 
-def _dump_model(value: Any) -> Any:
+def _as_sent(value: Any) -> Any:
+    if isinstance(value, str | int | float):  # of a subclass, such as LangChain's `message.text`
+        return json.loads(json.dumps(value))
     if hasattr(value, "model_dump") and not isinstance(value, type):
         return value.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
     if hasattr(value, "model_json_schema"):

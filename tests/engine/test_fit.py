@@ -2,6 +2,7 @@ import asyncio
 import logging
 
 import pytest
+from langchain_core.messages import AIMessage
 
 from ctxbudget import CannotFit, ConfigError, Conversation, measure
 from tests.support.chats import (
@@ -271,3 +272,11 @@ def test_tuples_count_as_lists_and_a_change_inside_one_is_noticed():
     assert chat.measure(as_tuple).total == measure(request(user([block]))).total
     block["text"] = words(500)
     assert chat.measure(as_tuple).total == measure(request(user([block]))).total > 500
+
+
+def test_text_of_a_subclass_of_str_is_fitted_like_any_text():
+    text = AIMessage(words(300)).text
+    assert type(text) is not str
+    fitted = [Conversation(window=4000).fit(request(user(each), filler(30))) for each in (text, str.__str__(text))]
+    assert fitted[0] == fitted[1]
+    assert text in checkpoint_of(fitted[0])
