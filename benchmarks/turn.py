@@ -33,11 +33,11 @@ AROUND = range(380, 420)  # the lengths of the histories that are timed
 PASSES = 2
 
 
-def turns(messages, format, model, window, afresh):
+def turns(messages, format, model, window, afresh, strategy="window"):
     """Seconds for ours and for the peer, on each turn that makes no new edit."""
     key, spell = SPELLINGS[format]
     spelled, theirs = [spell(message) for message in messages], convert_to_messages(messages)
-    chat, times = Conversation(window=window), {}
+    chat, times = Conversation(window=window, strategy=strategy), {}
     registry._counts.clear()
     for number, length in enumerate(n for n in AROUND if messages[n]["role"] == "assistant"):
         request = {"model": model, key: [entry for entries in spelled[:length] for entry in entries]}
@@ -60,9 +60,9 @@ def compare(runs, *options):
 def per_turn(runs):
     runs = [messages for messages in runs if len(messages) >= AROUND.stop]
     print(f"The next turn at 400 messages, in {len(runs)} runs: median time, speed-up at the median and in the mean")
-    print(f"{'':45}{'same objects':22}{'parsed afresh':22}after a compaction")
+    print(f"{'':45}{'same objects':22}{'parsed afresh':22}{'after a compaction':22}strategy cost")
     for format, model in ROUTES:
-        cases = ((1_000_000, False), (1_000_000, True), (64_000, False))
+        cases = ((1_000_000, False), (1_000_000, True), (64_000, False), (1_000_000, False, "cost"))
         print(f"{format:17}{model:28}" + "  ".join(compare(runs, format, model, *case) for case in cases))
 
 
