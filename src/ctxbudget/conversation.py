@@ -29,6 +29,7 @@ from ctxbudget.formats import get_format
 from ctxbudget.jsonio import Json
 from ctxbudget.meter import Bill, Measurement
 from ctxbudget.store import Scope, Store, open_store
+from ctxbudget.store.originals import attachment
 
 DEFAULT_PAGE = 8000  # tokens that `recall` returns while the window is unknown
 IN_FLIGHT = 4  # requests whose results are kept for `record` and `recover`; an older one is read again
@@ -310,7 +311,8 @@ class Conversation:
         """Return one page of the original text that was cut under the reference `ref`.
 
         The shortened text gives the reference, and so does `Report.refs`. Pages are counted from 1 and have at most
-        `max_tokens` tokens. With `query`, only the passages that contain the query are returned.
+        `max_tokens` tokens. With `query`, only the passages that contain the query are returned. The
+        reference of an image, file or recording gives a `data:` URL, whole, or the URL or file id that it came by.
 
         >>> call = {"id": "1", "type": "function", "function": {"name": "logs", "arguments": "{}"}}
         >>> result = {"role": "tool", "tool_call_id": "1", "content": "ok " * 9000 + "order 1042 " + "ok " * 9000}
@@ -323,6 +325,8 @@ class Conversation:
             raise InputError(f"ref must be text, not {type(ref).__name__}")
         if max_tokens is not None:
             _require_positive("max_tokens", max_tokens)
+        if url := attachment(self.engine.state.get, ref):
+            return url
         with self.engine.lock:
             count, limit = self.engine.histories.likely_route().count, self.engine.result_limit()
         limit = max_tokens or max(limit or DEFAULT_PAGE, LEAST_PAGE)
@@ -351,6 +355,7 @@ class Conversation:
         try:
             call = tools.parse_call(name, arguments)
             if isinstance(call, tools.Recall):
+                tools.require_text(self.engine.state, call.ref)
                 return self.recall(call.ref, page=call.page or 1, query=call.query)
             return self._remember(tools.REMEMBERED + call.key, call.text)
         except InputError as error:

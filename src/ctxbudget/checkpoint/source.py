@@ -249,14 +249,18 @@ class _Taker:
         return notes
 
 
-def transcript(items: Sequence[Item]) -> str:
-    """A range as plain text, for `recall` and for a summariser that cannot take the original messages."""
+def transcript(items: Sequence[Item], kept: Callable[[Part], str] = lambda part: "") -> str:
+    """A range as plain text, for `recall` and for a summariser that cannot take the original messages.
+
+    `kept` says where an attachment can be found.
+    """
     lines = []
     for item in items:
         for part in item.parts:
             if part.kind == "text":
                 lines.append(f"[{item.role}]\n{part.text}")
             elif part.kind != "reasoning":
-                lines.append(f"[{part.kind}{' ' + part.name if part.name else ''}]\n{part.text}")
-                lines.extend(f"[{inner.kind}]\n{inner.text}" for inner in part.nested)
+                where = kept(part) if part.media else ""
+                lines.append(f"[{part.kind}{' ' + part.name if part.name else ''}{where}]\n{part.text}")
+                lines.extend(f"[{each.kind}{kept(each) if each.media else ''}]\n{each.text}" for each in part.nested)
     return "\n".join(lines)

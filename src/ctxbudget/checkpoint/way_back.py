@@ -17,6 +17,8 @@ class Files(Protocol):
 
     def path(self, ref: str) -> os.PathLike[str]: ...
 
+    def attachment(self, ref: str, url: str) -> os.PathLike[str]: ...
+
     def named_in(self, text: str) -> bool:
         """Whether a call's arguments name one of the files."""
 

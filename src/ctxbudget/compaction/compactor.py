@@ -125,7 +125,7 @@ class _Compaction(Shape):
         folded = self.folded()
         if isinstance(folded, SummaryWanted):
             return folded
-        draft = folded or self._copy()
+        draft = folded or self.before.copy()
         if self.wanted.end is not None:
             self._prune_rest(draft, self.wanted.end)
         if not folded and self.total > targets.usable:
@@ -143,9 +143,6 @@ class _Compaction(Shape):
         fixed = max(self.scale.total(self.fixed + self.facts + local) - newest - facts, 0)
         return CannotFit(self.job.window.size, fixed, facts, newest)
 
-    def _copy(self) -> Draft:
-        return replace(self.before, originals=dict(self.before.originals), checkpoints=list(self.before.checkpoints))
-
     def _pruned(self) -> Draft | None:
         """The history with its older bulky results pruned, if that meets the goal or is all that is wanted."""
         targets = self.targets
@@ -158,7 +155,7 @@ class _Compaction(Shape):
         bulky = self._bulky(self.before, max(self.first, self.wanted.start), min(end, self.newest))
         if not bulky or self.total - self.before.pruning_frees(bulky, room) > goal:
             return None
-        draft = self._copy()
+        draft = self.before.copy()
         draft.prune(bulky, room)
         return draft if draft.layout.tally.reading().total <= goal else None
 
@@ -214,7 +211,7 @@ class _Compaction(Shape):
         if reply is None and self.job.may_ask and room >= LEAST_SUMMARY and replaced >= 2 * LEAST_SUMMARY:
             most, window = min(room, self.wanted.detail or room), self.job.window.size
             return SummaryWanted(span, self.layout, cut, most, window, self.job.scale, self._wants_unprompted())
-        draft = self._copy()
+        draft = self.before.copy()
         free = targets.usable - self.total + replaced - self.facts - FRAME
         told = reply is not None and not fault(reply, replaced, self.count)
         detail = (told and self.wanted.detail_beside_summary) or self.wanted.detail

@@ -1,7 +1,7 @@
 """The small edits to a history: clamps, pruned results, fact notices and dropped thinking."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Literal
 
@@ -14,15 +14,16 @@ from ctxbudget.checkpoint.steps import SHORT, may_refuse, names_in, passages_of
 from ctxbudget.checkpoint.text_budget import fair_share
 from ctxbudget.checkpoint.way_back import READ_LESS, Files, how_to_get, way_back
 from ctxbudget.checkpoint.write import CHARS_PER_TOKEN, MOST_STEPS, Placement, newest_text, write_checkpoint
+from ctxbudget.compaction import attachments
 from ctxbudget.compaction.calls import shrunk
 from ctxbudget.compaction.cut_points import is_continued, lacks_pending_thinking, step_starts
 from ctxbudget.compaction.plan import Cut, Layout, Notice
 from ctxbudget.compaction.results import CLAMPED, PRUNED, Result, Spot, is_stub, results, shortened, stubs
-from ctxbudget.formats.view import Reply
+from ctxbudget.formats.view import Part, Reply
 from ctxbudget.harnesses.passages import PURPOSES, Passage
 
-MEDIA_GONE = "\n[Its attachments were removed to fit the context window.]"
-ATTACHMENT_GONE = "[An attachment was removed here, since the provider limits the size of a request.]"
+MEDIA_GONE = "\n[Its attachments were removed to fit the context window{}.]"
+ATTACHMENT_GONE = "[An attachment was removed here, since the provider limits the size of a request{}.]"
 STUB_GONE = "[This pointed to an earlier result, which is no longer shown in full. {}]"
 PRUNED_ENDS = 240  # characters of a pruned result's start and end
 PRUNED_TOKENS = 120  # about the size of a pruned result before its names
@@ -57,6 +58,11 @@ class Draft:
     folded: int = 0
     discarded_summary: str | None = None
     files: Files | None = None  # where the agent can read what is cut, if it can
+    attachments: dict[str, str] = field(default_factory=dict)  # their URLs, by reference
+
+    def copy(self) -> "Draft":
+        originals, checkpoints = dict(self.originals), list(self.checkpoints)
+        return replace(self, originals=originals, checkpoints=checkpoints, attachments=dict(self.attachments))
 
     def results(self, first: int, end: int | None = None) -> Iterator[tuple[Spot, int]]:
         """The results at these positions that may be clamped, each with its tokens."""
@@ -90,6 +96,15 @@ class Draft:
         self.originals[ref := reference(text)] = text
         return how_to_get(ref, self.layout.source.header, self.files)
 
+    def _attached(self, *parts: Part) -> str:
+        """Keep the attachments in these parts for recall, and say where they are."""
+        self.attachments |= (kept := attachments.urls(parts))
+        return attachments.whereabouts(kept, self.files)
+
+    def _media_gone(self, spot: Spot) -> str:
+        part = self.layout.original(spot[0]).parts[spot[1]]
+        return MEDIA_GONE.format(self._attached(part)) if part.attachments else ""
+
     def limit_results(self, first: int, limit_at: Callable[[int], int | None]) -> None:
         """Clamp each result from `first` on to its tool's own limit, or else to the one for its position."""
         limits = (
@@ -111,7 +126,8 @@ class Draft:
             if size + media <= limit:
                 continue
             if part.attachments and media > limit * 3 // 4:
-                texts[spot] = self._clamped(result, limit - count(MEDIA_GONE)) + MEDIA_GONE, False
+                gone = self._media_gone(spot)
+                texts[spot] = self._clamped(result, max(limit - count(gone), limit // 4)) + gone, False
             else:
                 texts[spot] = self._clamped(result, max(limit - media, limit // 4)), True
         self._replace(texts)
@@ -166,7 +182,7 @@ class Draft:
         for at, (spot, passages) in enumerate(zip(spots, originals, strict=True)):
             part, named = items[spot[0]].parts[spot[1]], chosen.get(at, [])
             text = self._pruned(found[spot], passages, named) if spot in found else self._shrunk(part.text, named)
-            texts[spot] = text + MEDIA_GONE * bool(part.attachments), False
+            texts[spot] = text + self._media_gone(spot), False
         self._replace({spot: cut for spot, cut in texts.items() if cut[0] != self._sent(spot)})
         self.pruned += len(texts)
 
@@ -197,7 +213,8 @@ class Draft:
         texts = {}
         for position, number in spots:
             is_result = self.layout.tally.items[position].parts[number].kind == "result"
-            text = f"{self._sent((position, number))}\n{ATTACHMENT_GONE}".lstrip() if is_result else ATTACHMENT_GONE
+            gone = ATTACHMENT_GONE.format(self._attached(*attachments.removed(self.layout.original(position), number)))
+            text = f"{self._sent((position, number))}\n{gone}".lstrip() if is_result else gone
             texts[position, number] = text, False
             if original := self.layout.original(position).parts[number].whole:
                 self.originals[reference(original)] = original
@@ -259,7 +276,7 @@ class Draft:
             if not self.discarded_summary:
                 summary.adopt(notes, reply.text, source)
         resumed = bool(notes.archives)
-        archive = transcript([markup.without_ours(source[0]), *source[1:]] if resumed else source)
+        archive = transcript([markup.without_ours(source[0]), *source[1:]] if resumed else source, self._attached)
         self.originals[ref := reference(archive)] = archive
         notes.archives.append(ref)
         ref = checkpoint_reference(notes.archives)

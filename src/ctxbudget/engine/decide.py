@@ -146,7 +146,7 @@ class _Deciding:
         self.may_ask = may_ask and len(turn.summaries) < self.rounds
         self.decision = Decision(Draft(history.layout, files=turn.context.files))
         if unsaved := history.unsaved:
-            self.draft.originals, self.draft.checkpoints = dict(unsaved.originals), list(unsaved.checkpoints)
+            self.draft.checkpoints = list(unsaved.checkpoints)  # for their notes; what they cut is stored
         self.noted = history.layout
 
     @property

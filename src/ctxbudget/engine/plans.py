@@ -10,7 +10,6 @@
 A stored plan names its edits and does not repeat them, so the store grows with the edits and not with their square.
 """
 
-import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -24,11 +23,11 @@ from ctxbudget.compaction import carry
 from ctxbudget.compaction.edits import Draft, reference
 from ctxbudget.compaction.plan import Cut, Fold, Notice, Plan
 from ctxbudget.engine.history import History
-from ctxbudget.engine.state import State, decoded
+from ctxbudget.engine.state import REFERENCE, State, decoded
+from ctxbudget.store.originals import KINDS
 
 MAX_ALIKE = 6  # plans under one key
-_REFERENCE = re.compile(r"\b[0-9a-f]{16}\b")
-_KINDS = ("folds", "cuts", "notices")
+_EDITS = ("folds", "cuts", "notices")
 
 
 class Saved(Struct, frozen=True):
@@ -98,18 +97,19 @@ class Plans:
         # While the client keeps changing its range, the checkpoint that is sent is not the one that is stored.
         folds = {*plan.folds, *(fold for batch in origin.batches.values() for fold in batch.folds)}
         texts = [fold.text for fold in folds] + [cut.text for cut in plan.cuts]
-        refs = {ref for text in texts for ref in _REFERENCE.findall(text)}
-        chains = self._state.get([f"chain:{ref}" for ref in refs])
-        refs.update(ref for chain in chains.values() for ref in decoded(chain, list[str]))
+        refs = {ref for text in texts for ref in REFERENCE.findall(text)}
+        for kind in ("chain", "attached"):
+            lists = self._state.get([f"{kind}:{ref}" for ref in refs])
+            refs.update(ref for listed in lists.values() for ref in decoded(listed, list[str]))
         keys = [origin.key, *origin.batches, *(key for _, key in islice(near_keys(history.marks(), origin.reply), 1))]
         keys += [f"notes:{reference(fold.text)}" for fold in folds]
-        return keys + [f"{kind}:{ref}" for ref in refs for kind in ("text", "chain")]
+        return keys + [f"{kind}:{ref}" for ref in refs for kind in (*KINDS, "attached")]
 
     def _batches(self, plan: Plan, origin: Origin | None) -> tuple[tuple[str, ...], dict[str, Batch], dict[str, bytes]]:
         """The last batch of each kind, all the plan's batches, and those among them that are not yet stored."""
         known, heads = origin.batches if origin else {}, []
         batches: dict[str, Batch] = {}
-        for kind, key in zip(_KINDS, origin.saved.edits if origin else ("", "", ""), strict=True):
+        for kind, key in zip(_EDITS, origin.saved.edits if origin else ("", "", ""), strict=True):
             chain, edits, done, head = [], getattr(plan, kind), 0, ""
             while key:
                 chain.append(key)
@@ -142,7 +142,7 @@ def with_edits(saved: Saved, read: Callable[[str], Batch | None]) -> tuple[Plan,
     """A stored plan with its edits, and the batches that they came from. None if one of those is gone."""
     batches: dict[str, Batch] = {}
     edits: dict[str, tuple[Any, ...]] = {}
-    for kind, key in zip(_KINDS, saved.edits, strict=True):
+    for kind, key in zip(_EDITS, saved.edits, strict=True):
         chain = []
         while key:
             if (batch := read(key)) is None:

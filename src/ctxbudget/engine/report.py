@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from ctxbudget.compaction import attachments
 from ctxbudget.compaction.edits import Draft, reference
 from ctxbudget.compaction.plan import Layout
 from ctxbudget.meter import Breach, Budget, Measurement
@@ -20,6 +21,7 @@ class Edit(NamedTuple):
     reason: str
     messages: range  # of the history as given, counted from 0 after the leading system messages
     ref: str | None = None  # what `recall` takes to give back what was cut
+    attachments: tuple[str, ...] = ()  # the same for each attachment that a clamp or a prune removed
 
 
 def new_edits(before: Layout, draft: Draft, reason: str) -> list[Edit]:
@@ -33,7 +35,8 @@ def new_edits(before: Layout, draft: Draft, reason: str) -> list[Edit]:
         if cut not in cuts:
             kind: Literal["clamp", "prune"] = "prune" if draft.pruned and not cut.keep_media else "clamp"
             ref = reference(whole) if (whole := items[cut.index].parts[cut.part].whole) else None
-            edits.append(Edit(kind, reason, range(cut.index, cut.index + 1), ref))
+            gone = () if cut.keep_media else attachments.urls(attachments.removed(items[cut.index], cut.part))
+            edits.append(Edit(kind, reason, range(cut.index, cut.index + 1), ref, tuple(gone)))
     edits += [Edit("notice", reason, range(n.before, n.before)) for n in new.notices if n not in notices]
     if new.thinking_from > old.thinking_from:
         edits.append(Edit("thinking", reason, range(old.thinking_from, new.thinking_from)))
@@ -92,8 +95,10 @@ class Report:
 
     @property
     def refs(self) -> tuple[str, ...]:
-        """The references of the text that this `fit` cut, to pass to `Conversation.recall`."""
-        return tuple(dict.fromkeys(edit.ref for edit in self.edits if edit.ref)) if self.edits else ()
+        """The references of the text and attachments that this `fit` cut, to pass to `Conversation.recall`."""
+        if not self.edits:
+            return ()
+        return tuple(dict.fromkeys(ref for edit in self.edits for ref in (edit.ref, *edit.attachments) if ref))
 
     @property
     def breaches(self) -> tuple[Breach, ...]:

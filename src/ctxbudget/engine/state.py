@@ -6,6 +6,8 @@
 | plan:, near:   | JSON: see `plans.py`, which also has `edits:`        |
 | text:REF       | UTF-8: what was cut                                  |
 | chain:REF      | JSON: the references of all that a checkpoint covers |
+| file:REF       | The URL of an attachment that was removed            |
+| attached:REF   | JSON: the attachments that the text REF names        |
 | notes:DIGEST   | JSON: the notes behind the checkpoint of that digest |
 | limit:DIGEST   | JSON: a limit that a route's error stated            |
 | calibration:…  | JSON: what reported usage taught about one route     |
@@ -16,6 +18,7 @@ This is a stored format: a field may be added with a default, and any other chan
 """
 
 import os
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -41,6 +44,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 TOUCH_SECONDS = 60
+REFERENCE = re.compile(r"\b[0-9a-f]{16}\b")
 
 
 class State:
@@ -167,8 +171,12 @@ class State:
 
 
 def _cut(draft: Draft) -> dict[str, bytes]:
-    texts = {f"text:{ref}": text.encode(errors="surrogatepass") for ref, text in draft.originals.items()}
-    return texts | {f"chain:{ref}": jsonio.dumps(notes.archives) for ref, _, notes in draft.checkpoints}
+    entries = {f"text:{ref}": text.encode(errors="surrogatepass") for ref, text in draft.originals.items()}
+    entries |= {f"file:{ref}": url.encode(errors="replace") for ref, url in draft.attachments.items()}
+    for ref, text in draft.originals.items() if draft.attachments else ():
+        if named := [each for each in REFERENCE.findall(text) if each in draft.attachments]:
+            entries[f"attached:{ref}"] = jsonio.dumps(named)
+    return entries | {f"chain:{ref}": jsonio.dumps(notes.archives) for ref, _, notes in draft.checkpoints}
 
 
 def decoded(stored: bytes, kind: type[T]) -> T:
@@ -181,7 +189,9 @@ def decoded(stored: bytes, kind: type[T]) -> T:
 
 
 def copy_results(files: "CutFiles", draft: Draft) -> None:
-    """Write a file for each text that a draft has shortened, but not for the history that a checkpoint replaced."""
+    """Write a file for each shortened text and removed attachment, but not for the history behind a checkpoint."""
     archives = {archive for _, _, notes in draft.checkpoints for archive in notes.archives}
     for ref in draft.originals.keys() - archives:
         files.keep(ref, draft.originals[ref])
+    for ref, url in draft.attachments.items():
+        files.keep_attachment(ref, url)

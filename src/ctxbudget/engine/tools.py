@@ -6,9 +6,11 @@ import msgspec
 
 from ctxbudget import jsonio
 from ctxbudget.checkpoint.way_back import RECALL_TOOL
+from ctxbudget.engine.state import State
 from ctxbudget.errors import InputError
 from ctxbudget.formats.base import Format
 from ctxbudget.jsonio import Json
+from ctxbudget.store.originals import attachment
 
 REMEMBERED = "remembered/"  # before the model's keys, so that it cannot replace a fact that the program pinned
 MAX_REMEMBERED = 8000  # characters in all: facts are never cut, so the model must not fill the window with them
@@ -60,6 +62,12 @@ def definitions(format: Format) -> list[Json]:
 
 def is_tool(name: str) -> bool:
     return name in _TOOLS
+
+
+def require_text(state: State, ref: str) -> None:
+    """A tool's result is text, and base64 would only fill the window."""
+    if attachment(state.get, ref).startswith("data:"):
+        raise InputError("that is an attachment, and this tool gives only text")
 
 
 def parse_call(name: str, arguments: Any) -> Remember | Recall:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ctxbudget.conversation import Conversation
+from ctxbudget.engine.tools import require_text
 from ctxbudget.errors import ConfigError, InputError
 from ctxbudget.integrations.wrapping import conversations_of
 
@@ -47,6 +48,7 @@ def tools_for(*clients: Any, name: str | None = None) -> Tools:
         failure = InputError("nothing has been cut yet")
         for chat, _ in conversations():
             try:
+                require_text(chat.engine.state, ref)
                 return chat.recall(ref, page=page or 1, query=query)
             except InputError as error:
                 failure = error

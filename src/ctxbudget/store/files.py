@@ -14,6 +14,17 @@ from hashlib import blake2b
 from pathlib import Path
 
 from ctxbudget.errors import StoreError
+from ctxbudget.store.originals import DATA_URL, content
+
+# Only these, since a tool chooses the type, and the file must not become a program or a page.
+_SUFFIXES = {
+    **{f"image/{kind}": f".{kind}" for kind in ("png", "jpeg", "gif", "webp")},
+    "application/pdf": ".pdf",
+    "audio/wav": ".wav",
+    "audio/mp3": ".mp3",
+    "audio/mpeg": ".mp3",
+    "video/mp4": ".mp4",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,18 +54,31 @@ class CutFiles:
     def path(self, ref: str) -> Path:
         return self.folder / f"{ref}.txt"
 
+    def attachment(self, ref: str, url: str) -> Path:
+        """Where an image, file or recording goes, with the suffix that an agent tells its kind by."""
+        found = DATA_URL.match(url)
+        return self.folder / f"{ref}{_SUFFIXES.get(found[1], '.bin')}" if found else self.path(ref)
+
+    def keep_attachment(self, ref: str, url: str) -> None:
+        if not (path := self.attachment(ref, url)).exists():
+            self._write(path, content(url), ())
+
     def keep(self, ref: str, text: str, extends: Sequence[str] = ()) -> None:
-        """Write a file whole or not at all. The files of `extends` are starts of `text`, and give up their space."""
+        """The files of `extends` are starts of `text`, and give up their space."""
+        self._write(self.path(ref), text.encode(errors="replace"), extends)
+
+    def _write(self, path: Path, data: bytes, extends: Sequence[str]) -> None:
+        """Whole or not at all."""
         try:
             self._make_folders()
             with tempfile.TemporaryDirectory(dir=self.folder) as aside:
                 draft, link = Path(aside, "draft"), Path(aside, "link")
                 draft.touch(0o600)
-                draft.write_bytes(text.encode(errors="replace"))
-                draft.replace(self.path(ref))
+                draft.write_bytes(data)
+                draft.replace(path)
                 for earlier in extends:
                     with suppress(OSError):  # without hard links, they stay as they are
-                        link.hardlink_to(self.path(ref))
+                        link.hardlink_to(path)
                         link.replace(self.path(earlier))
         except OSError as error:
             raise StoreError(f"{self.folder}: {error.strerror}") from None
@@ -80,7 +104,7 @@ def files_root(store: str | os.PathLike[str]) -> Path:
 
 def delete_orphans(root: Path, stored: Callable[[list[str]], Collection[str]], text_of: Callable[[str], str]) -> None:
     """Delete each file whose reference is not among those that `stored` still finds."""
-    files = list(root.rglob("*.txt"))
+    files = [file for file in root.rglob("*.*") if file.suffix in {".txt", ".bin", *_SUFFIXES.values()}]
     kept = stored([file.stem for file in files]) if files else ()
     try:
         orphans = [file for file in files if file.stem not in kept]

@@ -32,7 +32,7 @@ from ctxbudget.errors import InputError
 from ctxbudget.store.base import LedgerRow, Listed, Scope
 from ctxbudget.store.files import delete_orphans, files_root
 from ctxbudget.store.location import database_at
-from ctxbudget.store.originals import original
+from ctxbudget.store.originals import KINDS, original
 from ctxbudget.store.tables import encode, entries, ledger, named, scope_id, scopes
 
 T = TypeVar("T")
@@ -186,7 +186,7 @@ class SqlStore:
         self._database.close_idle()
 
     def _with_text(self, refs: Sequence[str]) -> set[str]:
-        spelled = {encode(f"{kind}:{ref}"): ref for ref in refs for kind in ("text", "chain")}
+        spelled = {encode(f"{kind}:{ref}"): ref for ref in refs for kind in KINDS}
         with self._database.connect() as connection:
             queries = (select(entries.c.key).where(entries.c.key.in_(batch)) for batch in _batches(list(spelled)))
             return {spelled[key] for query in queries for key in connection.scalars(query)}

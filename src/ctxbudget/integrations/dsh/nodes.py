@@ -25,7 +25,7 @@ CHAT = get_format("openai-chat")
 USER, ANSWER, COMPACTED = "user", "user-question-reply", "compact-checkpoint"
 FACTS, REPEATED = "ctxbudget-facts", "ctxbudget-request"
 
-_IMAGE = Part("image", media=Media(reference="attachment"))
+_IMAGE = Part("image", media=Media())  # DSH keeps its data
 
 
 @dataclass(slots=True, eq=False)
