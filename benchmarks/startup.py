@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.made_up import conversation, request
-from ctxbudget.counting.vocabulary import ranks_of
+from ctxbudget.counting.vocabulary import tokens_of
 
 ROUNDS = 3
 RANK_FILE = "https://openaipublic.blob.core.windows.net/encodings/{}.tiktoken"  # only names tiktoken's cache entry
@@ -36,7 +36,7 @@ json.dump(convert_to_openai_messages(kept), sys.stdout)
 def fill_tiktokens_cache(folder):
     """tiktoken checks each file's hash, so it loads just what it would have downloaded."""
     for name in ("o200k_base", "cl100k_base"):
-        lines = (b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks_of(name).items())
+        lines = (b"%s %d\n" % (base64.b64encode(token), rank) for rank, token in enumerate(tokens_of(name)))
         (folder / hashlib.sha1(RANK_FILE.format(name).encode()).hexdigest()).write_bytes(b"".join(lines))
     os.environ["TIKTOKEN_CACHE_DIR"] = str(folder)
 

@@ -17,10 +17,11 @@ def timed(call, *arguments):
 def choose_engine(description):
     """Left alone, counting would move from one engine to the other in the middle of a benchmark."""
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--cold", action="store_true", help="count with tiktoken, as a process does at first")
+    parser.add_argument("--cold", action="store_true", help="count with tiktoken, as a busy process does")
     if parser.parse_args().cold:
+        builtin.expect(builtin.LITTLE)
         builtin.MUCH = builtin.A_WHILE = math.inf
-        print("Counting with tiktoken, as in the first seconds of a process")
+        print("Counting with tiktoken, as a process does that has counted much and never waited")
     else:
-        builtin.expect_much()
-        print("Counting with tokenizers, as after the first seconds of a process")
+        builtin.expect(builtin.MUCH)
+        print("Counting with tokenizers, as a process does once it has waited for a second")

@@ -10,14 +10,21 @@ import argparse
 import base64
 import hashlib
 import json
+import re
+import struct
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
+import tiktoken
 import zstandard
 
 from ctxbudget.counting.engines import LETTERS
+from ctxbudget.counting.vocabulary import BLOCK, SPLITS
 
 TARGET = Path(__file__).parent.parent / "src/ctxbudget/counting/vocabularies"
+CODE_POINTS = 0x110000
+CLASS = re.compile(r"\[(?:\\.|--\[.*?\]|[^]])*\]|\\p\{\w+\}|\\[sS]|\(\?i:\w\)")  # what matches one of many characters
 SOURCES = {
     "cl100k_base.tiktoken.zst": "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
     "deepseek_v4.tokenizer.json.zst": "8f9f37ca37fdc4f5fd36d5cf4d3b0e8392edb4e894fd10cc0d70b4957c8633cf",
@@ -49,11 +56,39 @@ def from_tekken(source: bytes) -> list[bytes]:
 READERS = {".tiktoken": from_rank_file, ".json": from_tokenizer_json, ".tekken": from_tekken}
 
 
-def pack(tokens: list[bytes]) -> bytes:
+def pack(tokens: list[bytes]) -> tuple[bytes, bytes]:
+    """The `.tokens` file and the `.ranks` file."""
     single, merged = tokens[:256], tokens[256:]
-    if any(len(token) != 1 for token in single) or any(b"\xff" in token for token in merged):
+    if any(len(token) != 1 for token in single) or any(max(token) >= 0xFE for token in merged):
         raise SystemExit("this vocabulary does not fit the format")
-    return b"".join(single) + b"\xff".join(merged)
+    ranks = sorted(range(256, len(tokens)), key=lambda rank: tokens[rank] + b"\xff")
+    blocks = (b"\xff".join(tokens[rank] for rank in ranks[at : at + BLOCK]) for at in range(0, len(ranks), BLOCK))
+    packed = b"".join(single) + b"\xfe".join(b"\xff%b\xff" % block for block in blocks)
+    return packed, struct.pack(f"<{len(ranks)}I", *ranks)
+
+
+@cache
+def members(characters: str) -> frozenset[int]:
+    """The code points that a class in a pattern matches, in the version of Unicode that tiktoken has."""
+    ranks = {bytes([byte]): byte for byte in range(256)}
+    matching = tiktoken.Encoding("", pat_str=f"{characters}+", mergeable_ranks=ranks, special_tokens={})
+    every = "".join(map(chr, (*range(0xD800), *range(0xE000, CODE_POINTS))))
+    codes = frozenset(map(ord, bytes(matching.encode_ordinary(every)).decode()))
+    return codes | frozenset(range(0xD800, 0xE000) if 0xFFFD in codes else ())  # a lone surrogate counts as U+FFFD
+
+
+def split(pattern: str) -> bytes:
+    """The `.split` file. Python's `re` has no Unicode classes, so it reads one stand-in for each kind of character."""
+    pattern = re.sub(r"\(\?i:(.*?)\)", lambda group: re.sub("[a-z]", r"(?i:\g<0>)", f"(?:{group[1]})"), pattern)
+    classes = {each: members(each) for each in CLASS.findall(pattern)}
+    kinds: dict[tuple[bool, ...], int] = {}
+    stand_ins = bytes(range(128)) + bytes(
+        kinds.setdefault(tuple(code in codes for codes in classes.values()), 128 + len(kinds))
+        for code in range(128, CODE_POINTS)
+    )
+    spelled = {each: bytes(sorted({stand_ins[code] for code in codes})) for each, codes in classes.items()}
+    pattern = CLASS.sub(lambda found: f"[{re.escape(spelled[found[0]].decode('latin-1'))}]", pattern)
+    return pattern.replace("\\\n", r"\n").encode() + b"\n" + stand_ins
 
 
 def left_half(token: bytes, ranks: dict[bytes, int]) -> int:
@@ -80,6 +115,12 @@ def derive(path: Path) -> list[bytes]:
     return READERS[path.suffixes[-2]](source)
 
 
+def files(name: str, tokens: list[bytes]) -> dict[str, bytes]:
+    packed, ranks = pack(tokens)
+    contents = {"merges": merges(tokens), "ranks": ranks, "split": split(SPLITS[name].pattern), "tokens": packed}
+    return {f"{name}.{kind}": content for kind, content in contents.items()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
@@ -87,8 +128,7 @@ def main() -> None:
     sums = []
     for source in SOURCES:
         tokens, compress = derive(folder / source), zstandard.ZstdCompressor(level=19, write_checksum=True).compress
-        for kind, content in (("merges", merges(tokens)), ("tokens", pack(tokens))):
-            name = f"{source.partition('.')[0]}.{kind}"
+        for name, content in files(source.partition(".")[0], tokens).items():
             (TARGET / f"{name}.zst").write_bytes(compress(content))
             sums.append(f"{hashlib.sha256(content).hexdigest()}  {name}\n")
     (TARGET / "SHA256SUMS").write_text("".join(sums))

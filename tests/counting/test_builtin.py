@@ -6,6 +6,8 @@ import hashlib
 import json
 import random
 import runpy
+import subprocess
+import sys
 import threading
 from pathlib import Path
 from unittest import mock
@@ -57,7 +59,7 @@ def openai_encoding(name):
     """tiktoken's own definition, with our vocabulary once that has proved to be the file that tiktoken pins."""
 
     def load(url, expected_hash):
-        ranks = vocabulary.ranks_of(name)
+        ranks = {token: rank for rank, token in enumerate(vocabulary.tokens_of(name))}
         rank_file = b"".join(b"%s %d\n" % (base64.b64encode(token), rank) for token, rank in ranks.items())
         assert hashlib.sha256(rank_file).hexdigest() == expected_hash
         return ranks
@@ -96,17 +98,26 @@ def counter_on(engine, name):
     return encoder.count
 
 
-EITHER_ENGINE = pytest.mark.parametrize("engine", [engines.quick_to_load, engines.quick_to_count])
+def in_every_position(code):
+    return "a{0}'s A{0}b 1{0}23 .{0}. {0}\n  {0}The'{0}'vEry".format(chr(code))
 
 
-@EITHER_ENGINE
+def for_little(name):
+    return engines.for_little(name, work=10**12)
+
+
+ENGINES = [for_little, engines.for_more, engines.for_much]
+EVERY_ENGINE = pytest.mark.parametrize("engine", ENGINES)
+
+
+@EVERY_ENGINE
 @pytest.mark.parametrize("name", NAMES)
 def test_samples_count_as_the_maker_defines(engine, name):
     texts = [*SAMPLES, "".join(SAMPLES)]
     assert list(map(counter_on(engine, name), texts)) == [reference(name, text) for text in texts]
 
 
-@EITHER_ENGINE
+@EVERY_ENGINE
 @pytest.mark.parametrize("name", NAMES)
 @given(text=st.lists(st.sampled_from(FRAGMENTS), max_size=40).map("".join), repeats=st.sampled_from([1, 30]))
 def test_any_mix_of_character_classes_counts_as_the_maker_defines(engine, name, text, repeats):
@@ -115,10 +126,64 @@ def test_any_mix_of_character_classes_counts_as_the_maker_defines(engine, name, 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_the_engines_agree_on_every_character_in_the_planes_that_unicode_uses(name):
-    one, other = counter_on(engines.quick_to_load, name), counter_on(engines.quick_to_count, name)
-    characters = map(chr, (*range(0x40000), *range(0xE0000, 0xE0200)))
-    texts = (f"a{c}'s A{c}b 1{c}23 .{c}. {c}\n  {c}The'{c}'vEry" for c in characters)
+    one, other = counter_on(engines.for_more, name), counter_on(engines.for_much, name)
+    texts = map(in_every_position, (*range(0x40000), *range(0xE0000, 0xE0200)))
     assert [text for text in texts if one(text) != other(text)] == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_looking_up_agrees_with_tiktoken_on_both_sides_of_every_change_in_the_kind_of_character(name):
+    kinds = vocabulary.unpacked(f"{name}.split").partition(b"\n")[2]
+    edges = {code + side for code in range(len(kinds) - 1) if kinds[code] != kinds[code + 1] for side in (0, 1)}
+    one, other = counter_on(engines.for_more, name), counter_on(for_little, name)
+    assert [text for text in map(in_every_position, edges) if one(text) != other(text)] == []
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_looking_up_gives_the_very_tokens_of_tiktoken_on_text_from_all_over_the_vocabulary(name):
+    tokens, rng = vocabulary.tokens_of(name), random.Random(0)
+    ends = [*sorted(tokens[256:])[:40], *sorted(tokens[256:])[-40:]]
+    text = b"".join([*ends, *rng.choices(tokens, k=5000)]).decode(errors="replace")
+    little, more = for_little(name), engines.for_more(name)
+    assert little.ids(little.encode(text)) == more.encode(text)
+
+
+@pytest.fixture
+def loaded(monkeypatch):
+    """The engines that have been loaded, in a process that never waits."""
+    names = []
+    for name in ("for_little", "for_more", "for_much"):
+        load = getattr(engines, name)
+        monkeypatch.setattr(engines, name, lambda *given, name=name, load=load: names.append(name) or load(*given))
+    for name, value in {"LITTLE": 10_000, "MUCH": 100_000, "A_WHILE": 3600, "_expected": 0}.items():
+        monkeypatch.setattr(builtin, name, value)
+    return names
+
+
+@pytest.mark.parametrize(
+    ("expected", "texts", "wanted"),
+    [
+        (0, ["Hello there. "] * 100, ["for_little"]),
+        (0, ["Hello there. "] * 1000, ["for_little", "for_more"]),
+        (0, ["ab" * 1000 + "\ud800"], ["for_little", "for_more"]),  # one long word, which is slow to merge
+        (0, ["Hello there. " * 10_000], ["for_little", "for_much"]),
+        (10_000, ["Hi"], ["for_more"]),
+        (100_000, ["Hi"], ["for_much"]),
+    ],
+)
+def test_a_process_loads_only_the_engines_that_its_text_repays(loaded, expected, texts, wanted):
+    builtin.expect(expected)
+    encoder = builtin.Encoder("cl100k_base")
+    assert list(map(encoder.ids, texts)) == list(map(openai_encoding("cl100k_base").encode_ordinary, texts))
+    assert loaded[: len(wanted)] == wanted
+    assert loaded == wanted or not hasattr(tokenizers.Tokenizer, "compile")
+
+
+def test_a_first_count_imports_no_tokenizer_library():
+    script = "import sys, ctxbudget; print(ctxbudget.count('Hello, 世界'), *sys.modules)"
+    words = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert words[0] == str(reference("deepseek_v4", "Hello, 世界"))
+    assert not {"tiktoken", "tokenizers"} & set(words)
 
 
 def test_a_process_that_counts_much_changes_engine_once_and_no_count_changes(monkeypatch):
@@ -148,7 +213,7 @@ def test_a_process_changes_engine_once_it_has_waited_but_not_for_having_been_bus
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_run_of_any_character_is_exact_whatever_its_length_and_its_neighbours(name):
-    plain, rng = counter_on(engines.quick_to_load, name), random.Random(0)
+    plain, rng = counter_on(engines.for_more, name), random.Random(0)
     skipping = runs.skipping_runs(plain)
     for character in [*map(chr, range(128)), *"\xa0\u3000éж中あ—─█…😀\u0301\u200b\ufffd\ud800"]:
         text = "".join(rng.choice(FRAGMENTS) + character * rng.randrange(3000, 7000) for _ in range(2)) + "x"
@@ -161,7 +226,7 @@ def test_a_tokenizer_reads_only_the_ends_of_a_long_run():
     assert sum(lengths) < 10_000
 
 
-@EITHER_ENGINE
+@pytest.mark.parametrize("engine", [engines.for_more, engines.for_much])
 def test_a_megabyte_of_mixed_spaces_is_counted(engine):
     text = " \t" * 550_000
     assert counter_on(engine, "cl100k_base")(text) == len(unsplit("cl100k_base").encode_ordinary(text))
@@ -188,11 +253,12 @@ def test_deepseek_counts_as_tokenizers_does_with_the_makers_file(data, tmp_path)
     with zstandard.open(data / "runs/runs.jsonl.zst") as file:
         real = file.read(300_000).decode(errors="ignore")
     rng = random.Random(0)
-    texts = [*SAMPLES, real, real.replace("\\n", "\n"), " " * 1_000_100 + "x"]
+    texts = [*SAMPLES, real, real.replace("\\n", "\n"), "=" * 3000]
     texts += ["".join(rng.choices(FRAGMENTS, k=30)) for _ in range(2000)]
     texts += [json.dumps(text) for text in SAMPLES]
-    for engine in (engines.quick_to_load, engines.quick_to_count):
+    for engine in ENGINES:
         assert list(map(counter_on(engine, "deepseek_v4"), texts)) == [count(text, path) for text in texts]
+    assert count(" " * 1_000_100 + "x", "deepseek_v4") == count(" " * 1_000_100 + "x", path)
 
 
 def test_the_vocabularies_have_their_published_hashes():
@@ -206,4 +272,5 @@ def test_the_script_derives_the_vocabularies_in_the_wheel(data):
     sources = [path for source in script["SOURCES"] if (path := data / "vocab" / source).exists()]
     derived = {path.name.partition(".")[0]: script["derive"](path) for path in sources}
     assert [name for name, tokens in derived.items() if tokens != vocabulary.tokens_of(name)] == []
-    assert script["merges"](derived["cl100k_base"]) == vocabulary.unpacked("cl100k_base.merges")
+    files = script["files"]("cl100k_base", derived["cl100k_base"])
+    assert [file for file, content in files.items() if content != vocabulary.unpacked(file)] == []

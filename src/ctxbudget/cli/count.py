@@ -33,6 +33,7 @@ def count(
 
     settings = shared.settings(config)
     tokens_in = counter(tokenizer) if tokenizer else Route.resolve(settings, provider, model or "", "").count
+    shared.expect_text_in(files)
     counts = []
     for file in files or [STDIN]:
         text = read_text(file)

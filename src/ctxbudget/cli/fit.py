@@ -36,6 +36,7 @@ def fit(
     from ctxbudget.meter import Route
 
     options = shared.options(config, window, provider, model, format)
+    shared.expect_text_in([file])
     with naming(file):
         request, bare = read_request(file, options.hints)
         wire = format_of(request, options.hints)

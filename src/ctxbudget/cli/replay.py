@@ -37,6 +37,7 @@ def replay(
     from ctxbudget.usage import Skipped
 
     options, found = shared.options(config, window, provider, model, format), sources(paths)
+    shared.expect_text_in(source.path for source in found)
     if strategy:
         options = dataclasses.replace(options, config=options.config.with_compaction(strategy=strategy))
     replays, skipped, totals, strategies = [], [], Comparison(), defaultdict[str, Comparison](Comparison)

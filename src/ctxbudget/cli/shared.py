@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated, Any
@@ -131,21 +131,28 @@ def output(path: str, inputs: Sequence[str] = ()) -> Iterator[IO[str]]:
             file.writelines(map(str.encode, held))
 
 
+def expect_text_in(files: Iterable[str]) -> None:
+    """Choose the tokenizer's engine by the size of the files that are about to be counted."""
+    from ctxbudget.counting.builtin import expect
+
+    expect(sum(map(os.path.getsize, filter(os.path.isfile, files))))
+
+
 def run_audit(found: Sequence["usage.Source"], options: "Options", jobs: int | None, each: "Each") -> "Report":
     """On all cores where that pays, with a progress bar where someone can see it."""
     from concurrent.futures import BrokenExecutor
 
     from ctxbudget.audit.run import run
     from ctxbudget.cli.finding import progress
-    from ctxbudget.counting.builtin import expect_much
+    from ctxbudget.counting.builtin import expect
 
     size = sum(source.size for source in found)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(jobs or min(cores, size // WORTH_A_PROCESS), len(found), 61)  # Windows allows no more
-    if workers <= 1 and size >= WORTH_A_PROCESS and not options.period:
-        expect_much()
+    text = 0 if options.period else size // 2 // max(workers, 1)  # about half of a log is text
+    expect(text)
     with ExitStack() as stack:
-        executor = stack.enter_context(_pool(workers, much=size >= workers * WORTH_A_PROCESS)) if workers > 1 else None
+        executor = stack.enter_context(_pool(workers, text)) if workers > 1 else None
         advance = stack.enter_context(progress("Auditing", size))
         try:
             return run(found, options, executor, each, advance)
@@ -153,25 +160,24 @@ def run_audit(found: Sequence["usage.Source"], options: "Options", jobs: int | N
             raise InputError("a worker process was ended, perhaps because memory ran out; try --jobs 1") from None
 
 
-def _pool(workers: int, *, much: bool) -> "Executor":
+def _pool(workers: int, text: int) -> "Executor":
     import threading
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
     # A fork saves importing everything again, but is safe only before any thread starts, as the progress bar's will.
     alone = sys.platform == "linux" and threading.active_count() == 1
-    pool = ProcessPoolExecutor(workers, get_context("fork" if alone else "spawn"), _start_worker, (much,))
+    pool = ProcessPoolExecutor(workers, get_context("fork" if alone else "spawn"), _start_worker, (text,))
     pool.submit(int)
     return pool
 
 
-def _start_worker(much: bool) -> None:
+def _start_worker(text: int) -> None:
     import signal
 
-    from ctxbudget.counting.builtin import expect_much
+    from ctxbudget.counting.builtin import expect
 
-    if much:
-        expect_much()
+    expect(text)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process handles Ctrl-C
     collect_seldom()
 

@@ -1,12 +1,15 @@
-"""Two libraries that turn text into the same tokens of a built-in vocabulary.
+"""Three engines that turn text into the same tokens of a built-in vocabulary. Each is faster, and loads more slowly.
 
-tiktoken is ready in a tenth of a second. tokenizers 1.x is five times as fast, but takes five times as long to load.
+`lookup.py` is ready in a hundredth of a second, tiktoken in a fifth, and tokenizers 1.x in most of a second.
 """
 
+import sys
 from collections.abc import Callable, Sized
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ctxbudget.counting import vocabulary
+from ctxbudget.counting.lookup import Lookup
 
 # A byte-level tokenizer.json spells a printable byte as itself, and the others as U+0100 onwards.
 _PRINTABLE = {*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)}
@@ -19,14 +22,18 @@ class Engine(NamedTuple):
     ids: Callable[[Any], list[int]]  # of what `encode` returned
 
 
-def quick_to_load(name: str) -> Engine:
+def for_little(name: str, work: int) -> Engine:
+    return Engine(Lookup(name, work).encode, lambda tokens: list(map(ord, tokens)))
+
+
+def for_more(name: str) -> Engine:
     from tiktoken import Encoding
 
     pattern, ranks = vocabulary.SPLITS[name].pattern, vocabulary.ranks_of(name)
     return Engine(Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={}).encode_ordinary, list)
 
 
-def quick_to_count(name: str) -> Engine | None:
+def for_much(name: str) -> Engine | None:
     """None where an application holds tokenizers below 1.0, which is slower than tiktoken."""
     from operator import attrgetter
 
@@ -37,18 +44,28 @@ def quick_to_count(name: str) -> Engine | None:
     return Engine(tokenizers.Tokenizer.from_str(_tokenizer_json(name)).compile().encode, attrgetter("ids"))
 
 
+def return_memory() -> None:
+    """Loading tokenizers takes twice the memory that it keeps, and glibc holds on to the rest until it is told."""
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError, AttributeError):  # another C library
+            import ctypes
+
+            ctypes.CDLL(None).malloc_trim(0)
+
+
 def _tokenizer_json(name: str) -> str:
     from codecs import charmap_decode
 
     import msgspec
 
-    packed = charmap_decode(vocabulary.unpacked(f"{name}.tokens"), "strict", LETTERS)[0]
-    merged = packed[256:].split(LETTERS[0xFF])
-    halves = zip(merged, vocabulary.unpacked(f"{name}.merges"), strict=True)
+    packed, ranks = vocabulary.listed(name)
+    spelled = charmap_decode(packed, "strict", LETTERS)[0]
+    tokens = [*spelled[:256], *spelled[256:].split(LETTERS[0xFF])]
+    halves = zip(vocabulary.by_rank(tokens, ranks)[256:], vocabulary.unpacked(f"{name}.merges"), strict=True)
     model = {
         "type": "BPE",
         "ignore_merges": True,  # as in tiktoken, a piece that is a token is that token
-        "vocab": dict(zip([*packed[:256], *merged], range(256 + len(merged)), strict=True)),
+        "vocab": dict(zip(tokens, ranks, strict=True)),
         "merges": [f"{token[:left]} {token[left:]}" for token, left in halves if left],
     }
     stages: list[dict[str, Any]] = [

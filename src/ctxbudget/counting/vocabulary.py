@@ -1,12 +1,16 @@
 """The vocabularies in the wheel: their tokens, and how each splits a text before it looks for tokens.
 
-Each has two spellings of the same split, one for each engine. `stages` are the makers' own expressions, which
+Each has two spellings of the same split, one for each library. `stages` are the makers' own expressions, which
 tokenizers recognises and runs as native code. `pattern` is spelled for tiktoken's regex engine. That hands a group with
 no lookahead to a fast automaton in one call, so all such alternatives share a group. It runs the rest on a stack that a
-million repeats overflow, so `_run` repeats in blocks.
+million repeats overflow, so `_run` repeats in blocks. A `.split` file is `pattern` again, as
+scripts/build_vocabularies.py spells it for Python's `re`.
 """
 
-from typing import NamedTuple
+import struct
+from typing import AnyStr, NamedTuple
+
+BLOCK = 32  # tokens in each block of a `.tokens` file
 
 _CJK = "\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff"
 _LETTER = rf"[\p{{L}}\p{{M}}--[{_CJK}]]"
@@ -94,24 +98,34 @@ SPLITS = {
 }
 
 
-def read(file: str) -> bytes:
+def unpacked(file: str) -> bytes:
     from pathlib import Path
 
-    return (Path(__file__).parent / "vocabularies" / file).read_bytes()
-
-
-def unpacked(file: str) -> bytes:
     import zstandard
 
-    return zstandard.decompress(read(f"{file}.zst"))
+    return zstandard.decompress((Path(__file__).parent / "vocabularies" / f"{file}.zst").read_bytes())
+
+
+def listed(name: str) -> tuple[bytes, list[int]]:
+    """The 256 tokens of one byte and then the others, with the byte 0xFF between those; and the rank of each."""
+    packed, ranks = unpacked(f"{name}.tokens"), unpacked(f"{name}.ranks")
+    longer = packed[257:-1].replace(b"\xff\xfe\xff", b"\xff")
+    return packed[:256] + longer, [*range(256), *struct.unpack(f"<{len(ranks) // 4}I", ranks)]
+
+
+def by_rank(tokens: list[AnyStr], ranks: list[int]) -> list[AnyStr]:
+    ordered = tokens.copy()
+    for token, rank in zip(tokens, ranks, strict=True):
+        ordered[rank] = token
+    return ordered
+
+
+def ranks_of(name: str) -> dict[bytes, int]:
+    packed, ranks = listed(name)
+    return dict(zip([*(bytes([byte]) for byte in packed[:256]), *packed[256:].split(b"\xff")], ranks, strict=True))
 
 
 def tokens_of(name: str) -> list[bytes]:
     """Every token, at the index that is its rank."""
-    packed = unpacked(f"{name}.tokens")
-    return [bytes([byte]) for byte in packed[:256]] + packed[256:].split(b"\xff")
-
-
-def ranks_of(name: str) -> dict[bytes, int]:
-    tokens = tokens_of(name)
-    return dict(zip(tokens, range(len(tokens)), strict=True))
+    ranks = ranks_of(name)
+    return by_rank(list(ranks), list(ranks.values()))
