@@ -82,3 +82,14 @@ def test_too_many_messages_are_refused_before_they_are_built():
 @pytest.mark.parametrize("history", [[{"content": "x" * 100}] * 100_000, "x" * (9 << 20)], ids=["list", "text"])
 def test_a_large_request_within_the_limit_is_parsed(history):
     assert Bodies(1 << 20).parse(jsonio.dumps({"input": history}), "input", "t")[0] == {"input": history}
+
+
+def test_tools_are_parsed_again_only_when_they_change():
+    parser, history = Bodies(1 << 20), [{"content": f"{number} " * 2000} for number in range(20)]
+    (first, all_new), (second, new), (third, _) = (
+        parser.parse(jsonio.dumps({"tools": [tool], "input": history[:length]}), "input", "t")
+        for length, tool in ((18, {"strict": 1}), (19, {"strict": 1}), (20, {"strict": True}))
+    )
+    assert second["tools"] is first["tools"]
+    assert third["tools"][0]["strict"] is True
+    assert new < all_new / 2

@@ -339,3 +339,15 @@ def test_requests_recorded_from_the_harness_are_served(data):
                 response.headers["x-ctxbudget-action"]
             )
     assert actions == {False: {"none"}, True: {"observed"}}
+
+
+def test_a_client_that_waits_to_send_its_body_is_told_to_go_on():
+    body = json.dumps(HELLO).encode()
+    head = f"POST {PATHS[CHAT]} HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: {len(body)}"
+    with ProviderServer() as upstream, proxied(upstream.url) as client:
+        with socket.create_connection(("127.0.0.1", client.base_url.port), 10) as line:
+            line.sendall(f"{head}\r\n\r\n".encode())
+            assert line.recv(1000) == b"HTTP/1.1 100 Continue\r\n\r\n"
+            line.sendall(body)
+            assert line.recv(1000).startswith(b"HTTP/1.1 200")
+        assert "expect" not in upstream.received[-1].headers

@@ -19,4 +19,4 @@ class Launched:
     def context(self, headers: Mapping[str, str], context: CallContext, model: str) -> CallContext:
         harness = recognise(headers)
         limits = self.limits or (harness and harness.limits)
-        return context._replace(agent=limits(model, headers) if limits else None, files=self.files)
+        return context._replace(agent=limits(model, headers) if limits else None, files=self.files, background=True)

@@ -6,12 +6,13 @@ A credential leaves this file only as a digest.
 import re
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from gzip import GzipFile
 from hashlib import blake2b
 from io import BytesIO
 from urllib.parse import parse_qsl
+
+from msgspec import Struct
 
 from ctxbudget import jsonio
 from ctxbudget.errors import InputError, LimitError
@@ -23,7 +24,6 @@ from ctxbudget.harnesses.starting import LIMITS_HEADER
 CONVERSATION_HEADER = "x-ctxbudget-conversation"
 
 _DSH_SUMMARY = "x-deepseek-harness-compact"
-_BETAS = ("anthropic-beta", "openai-beta")
 # Gateways have their own names for a credential, and taking a header for one can only keep state further apart.
 _CREDENTIAL = re.compile(r"(?<!idempotency-)(auth|authorization|key|token|secret|password|assertion)$")
 _BEARER = re.compile(r"(?i)^bearer +")
@@ -32,8 +32,7 @@ _OF_THE_BYTES = frozenset({"content-length", "content-encoding", "content-md5", 
 Headers = Iterable[tuple[str, str]]
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True):
     """A request to an endpoint that takes a conversation."""
 
     endpoint: Endpoint
@@ -51,7 +50,7 @@ class Call:
         return cls(
             endpoint,
             name=headers.get(CONVERSATION_HEADER) or session_name(headers),
-            betas=tuple(sorted(beta.strip() for name in _BETAS for beta in headers.get(name, "").split(",") if beta)),
+            betas=_betas(headers.get("anthropic-beta", ""), headers.get("openai-beta", "")),
             encoding=headers.get("content-encoding", "identity").strip().lower(),
             sealed=_DSH_SUMMARY in headers,
             signed=headers.get("authorization", "").startswith("AWS4-"),
@@ -65,6 +64,11 @@ class Call:
     def model(self) -> str | None:
         """Where the URL names it."""
         return self.endpoint.model
+
+
+@lru_cache(maxsize=32)
+def _betas(*lists: str) -> tuple[str, ...]:
+    return tuple(sorted(beta.strip() for each in lists for beta in each.split(",") if beta))
 
 
 def credentials(headers: Headers, query: str) -> frozenset[str]:

@@ -10,11 +10,12 @@ import threading
 import time
 import weakref
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import replace
 from datetime import timedelta
 from functools import cache
 from types import ModuleType
 from typing import Any
+
+from msgspec.structs import replace
 
 from ctxbudget import jsonio
 from ctxbudget.errors import CannotFit, ConfigError, LimitError

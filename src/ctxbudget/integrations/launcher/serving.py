@@ -7,13 +7,12 @@ import socket
 import ssl
 import threading
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 from yarl import URL
 
 from ctxbudget.formats import endpoint_at
@@ -37,7 +36,7 @@ def serve(
             called.set()
         return found
 
-    proxy = Proxy(noting, store, local=True, middlewares=[_verifying(addresses)], **options)
+    proxy = Proxy(noting, store, local=True, rewrite=partial(_verified, addresses), **options)
 
     async def until_stopped() -> None:
         runner = await proxy.start(sock=listener)
@@ -49,14 +48,9 @@ def serve(
     return proxy.totals.lines() if called.is_set() else []
 
 
-def _verifying(addresses: Addresses) -> Middleware:
-    @web.middleware
-    async def verify(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if found := addresses.verified(request.raw_path, request.headers.items()):
-            request = request.clone(rel_url=URL(found[0], encoded=True), headers=found[1])
-        return await handler(request)
-
-    return verify
+def _verified(addresses: Addresses, request: web.BaseRequest) -> web.BaseRequest:
+    found = addresses.verified(request.raw_path, request.headers.items())
+    return request.clone(rel_url=URL(found[0], encoded=True), headers=found[1]) if found else request
 
 
 def router(addresses: Addresses) -> Router:

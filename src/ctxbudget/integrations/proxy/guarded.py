@@ -8,9 +8,9 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from datetime import datetime
 from functools import partial
+from typing import Any, TypeVar
 
 from ctxbudget.errors import StoreError
 from ctxbudget.store import LedgerRow, Listed, MemoryStore, Scope, Store
@@ -20,6 +20,8 @@ MAX_WAITING_ROWS = 20_000
 REST = 1.0  # seconds between trials of a database that has failed
 WAIT = 3.0  # seconds for a turn to write, or for the ledger to catch up
 
+T = TypeVar("T")
+
 
 class _Breaker:
     def __init__(self) -> None:
@@ -27,14 +29,14 @@ class _Breaker:
         self._failed_at = 0.0
         self._trial = threading.Lock()
 
-    @contextmanager
-    def passing(self) -> Iterator[None]:
+    def call(self, job: Callable[..., T], *arguments: Any) -> T:
         error = self.error
         if error and (time.monotonic() < self._failed_at + REST or not self._trial.acquire(blocking=False)):
             raise StoreError(error)
         try:
-            yield
+            result = job(*arguments)
             self.error = None
+            return result
         except StoreError as failure:
             self.error, self._failed_at = str(failure), time.monotonic()
             raise
@@ -75,16 +77,13 @@ class GuardedStore:
         return not self._ledger_fails
 
     def version(self, scope: Scope) -> int:
-        with self._reads.passing():
-            return self._store.version(scope)
+        return self._reads.call(self._store.version, scope)
 
     def get(self, scope: Scope, keys: Sequence[str]) -> dict[str, bytes]:
-        with self._reads.passing():
-            return self._store.get(scope, keys)
+        return self._reads.call(self._store.get, scope, keys)
 
     def find(self, keys: Sequence[str]) -> dict[str, bytes]:
-        with self._reads.passing():
-            return self._store.find(keys)
+        return self._reads.call(self._store.find, keys)
 
     def touch(self, scope: Scope, keys: Sequence[str]) -> None:
         self._later(partial(self._store.touch, scope, keys))
@@ -93,13 +92,15 @@ class GuardedStore:
         self._later(partial(self._store.note, scope, key, value))
 
     def commit(self, scope: Scope, entries: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
-        with self._writes.passing():
-            if not self._writers.acquire(timeout=WAIT):
-                raise StoreError("the store is too slow to take more writes")
-            try:
-                return self._store.commit(scope, entries, expect)
-            finally:
-                self._writers.release()
+        return self._writes.call(self._commit, scope, entries, expect)
+
+    def _commit(self, scope: Scope, entries: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
+        if not self._writers.acquire(timeout=WAIT):
+            raise StoreError("the store is too slow to take more writes")
+        try:
+            return self._store.commit(scope, entries, expect)
+        finally:
+            self._writers.release()
 
     def log(self, scope: Scope, row: LedgerRow) -> None:
         self._later(partial(self._store.log, scope, self._complete(scope, row)))
@@ -111,8 +112,7 @@ class GuardedStore:
             raise StoreError("too many usage records are waiting to be written") from None
 
     def last_on(self, scope: Scope, branches: Sequence[str]) -> LedgerRow | None:
-        with self._reads.passing():
-            return self._store.last_on(scope, branches)
+        return self._reads.call(self._store.last_on, scope, branches)
 
     def ledger(self, scope: Scope | None = None) -> Iterator[tuple[Scope, LedgerRow]]:
         self._catch_up()

@@ -1,46 +1,40 @@
 """The proxy's HTTP side: model calls go through an exchange, and everything else goes through as it is.
 
-No status is sent before the upstream's is known. A response that breaks off upstream breaks off here too, so that the
-client cannot take it for whole. Nothing that a client sent is logged.
+No status is sent before the upstream's is known. Nothing that a client sent is logged.
 """
 
 import asyncio
 import gc
-import logging
 import signal
 import socket
 import sys
 import threading
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-import aiohttp
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
 from msgspec.structs import replace
 
-from ctxbudget import jsonio
 from ctxbudget.config import load_config
 from ctxbudget.engine.background import finish_summaries
 from ctxbudget.engine.fitted import CallContext
-from ctxbudget.errors import CannotFit, ConfigError, InputError, LimitError, StoreError
-from ctxbudget.formats import FORMATS, base
+from ctxbudget.errors import ConfigError, StoreError
 from ctxbudget.integrations.agents import Launched
 from ctxbudget.integrations.calls import Call, forwarded
 from ctxbudget.integrations.exchange import Exchange
 from ctxbudget.integrations.fitter import Fitter
-from ctxbudget.integrations.gateway import Gateway, bounded_store, cause, log
+from ctxbudget.integrations.gateway import Gateway, bounded_store, log
 from ctxbudget.integrations.loopback import foreign_header, host_name, is_loopback
 from ctxbudget.integrations.proxy import control
-from ctxbudget.integrations.proxy.control import own_error, refused
+from ctxbudget.integrations.proxy.downstream import SHUTDOWN_SECONDS, Runner, ask_for_body, relayed, whole_body
+from ctxbudget.integrations.proxy.failures import failure, own_error
 from ctxbudget.integrations.proxy.guarded import GuardedStore
 from ctxbudget.integrations.proxy.metrics import Metrics
 from ctxbudget.integrations.proxy.routing import Router, by_name
 from ctxbudget.integrations.proxy.upstream import Link, Target, Upstream, end_to_end, new_session
-from ctxbudget.integrations.refusals import error_body, refusal
 from ctxbudget.integrations.resuming import Shortener
 from ctxbudget.integrations.tenancy import Claim
 from ctxbudget.status.saving import Savings
@@ -51,17 +45,15 @@ THREADS = 128  # made as needed: a request that waits for the database holds one
 # A request needs the interpreter dozens of times, and during another's compaction waits this long each time.
 SWITCH_SECONDS = 0.0002
 SWEEP_SECONDS = 3600
-SHUTDOWN_SECONDS = 10
 SUMMARY_SECONDS = 3  # at the end, for one that is under way; a person is waiting
-
-_FORMAT = web.RequestKey("format", str)
 
 
 class Proxy:
     """`upstream` is a base URL, or a router. `retention` is in days, with 0 for no end, and `timeout` in seconds.
 
     With `local`, all state is the local user's whatever the credential, and so the router must know a secret in the
-    path. `allowed_hosts` may be in Host and Origin beside this machine. `options` are those of each gateway.
+    path. `allowed_hosts` may be in Host and Origin beside this machine. `rewrite` gets each request first. `options`
+    are those of each gateway.
     """
 
     def __init__(
@@ -76,13 +68,13 @@ class Proxy:
         allowed_hosts: Collection[str] = (),
         run_id: str = "",
         launched: Launched | None = None,
-        middlewares: Sequence[Middleware] = (),
+        rewrite: Callable[[web.BaseRequest], web.BaseRequest] | None = None,
         **options: Any,
     ) -> None:
         self._route = by_name({"": Upstream(upstream)}) if isinstance(upstream, str) else upstream
         self._retention, self._timeout, self._local = retention, timeout, local
         self._allowed_hosts, self._on_loopback = {host_name(each) for each in allowed_hosts} - {""}, True
-        self._middlewares = [*middlewares, self._admit, self._errors]
+        self._rewrite = rewrite
         self._closing: set[asyncio.Task[None]] = set()
         self._launched, self._shortener = launched or Launched(), Shortener()
         self.run_id = run_id or uuid.uuid4().hex[:16]  # marks this process's rows in the ledger
@@ -92,6 +84,7 @@ class Proxy:
         self._gateways: dict[tuple[str | None, int | None], Gateway] = {}
         self._metrics = metrics = Metrics(lambda: sum(each.pool.size for each in self._gateways.values()))
         self._store = GuardedStore(bounded_store(store, memory), self._ledger_failed, self._complete)
+        self._control = control.Control(self._conversation, self._store, metrics)
         self._options: dict[str, Any] = options | {"store": self._store, "memory": memory, "config": config}
         self._options["on_failure"] = lambda stage: metrics.failures.labels(stage).inc()
         self._gateways[None, None] = Gateway(**self._options)
@@ -111,23 +104,11 @@ class Proxy:
         gc.freeze()  # or each full collection would walk the libraries too, while every request waits
         asyncio.run(serve())
 
-    async def start(self, host: str = "", port: int = 0, *, sock: socket.socket | None = None) -> web.AppRunner:
+    async def start(self, host: str = "", port: int = 0, *, sock: socket.socket | None = None) -> Runner:
         """Listen on an address or on a socket that is bound already, until the runner is cleaned up."""
-        app = web.Application(client_max_size=jsonio.MAX_BYTES, middlewares=self._middlewares)
-        app.add_routes(control.routes(self._conversation, self._store, self._metrics))
-        app.router.add_route("*", "/{path:.*}", self._relay)
-        app.on_response_prepare.append(self._count)
-        app.cleanup_ctx.append(self._lifetime)
-        silent = logging.Logger("ctxbudget.http", logging.CRITICAL)  # aiohttp quotes a request that it cannot parse
-        runner = web.AppRunner(
-            app,
-            handler_cancellation=True,
-            auto_decompress=False,
-            access_log=None,
-            logger=silent,
-            max_field_size=65536,
-            shutdown_timeout=SHUTDOWN_SECONDS,
-        )
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS, "ctxbudget"))
+        self._session, self._sweeper = new_session(self._timeout), asyncio.create_task(self._sweep())
+        runner = Runner(self._handle, self._finish)
         await runner.setup()
         try:
             site = web.SockSite(runner, sock) if sock else web.TCPSite(runner, host, port, backlog=1024)
@@ -153,12 +134,13 @@ class Proxy:
             self._gateways.setdefault(key, Gateway(**self._options | own))
         return self._gateways[key]
 
-    def _target(self, request: web.Request) -> Target:
-        if (found := self._route(request.rel_url.raw_path)) is None:
+    def _target(self, request: web.BaseRequest) -> Target:
+        path = request.rel_url.raw_path
+        if not path.startswith("/") or (found := self._route(path)) is None:
             raise web.HTTPNotFound(reason="no upstream is served under this path")
         return Target(request, found[0], found[0].path(found[1]), self._session)
 
-    def _conversation(self, request: web.Request, name: str) -> tuple[Gateway, Scope]:
+    def _conversation(self, request: web.BaseRequest, name: str) -> tuple[Gateway, Scope]:
         target = self._target(request)
         gateway = self._gateway(target.upstream)
         return gateway, gateway.following.home(self._claim(target, name))
@@ -178,15 +160,12 @@ class Proxy:
     def _ledger_failed(self, error: StoreError) -> None:
         self._gateways[None, None].failed("record", error)
 
-    async def _lifetime(self, app: web.Application) -> AsyncIterator[None]:
-        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS, "ctxbudget"))
-        sweeper = asyncio.create_task(self._sweep())
-        async with new_session(self._timeout) as self._session:
-            yield
+    async def _finish(self) -> None:
+        async with self._session:
             if self._closing:  # or the last request of an agent that has just quit would miss the ledger
                 await asyncio.wait(self._closing, timeout=SHUTDOWN_SECONDS)
             await self.wait_for_summaries(SUMMARY_SECONDS)
-        sweeper.cancel()
+        self._sweeper.cancel()
         await asyncio.to_thread(self._store.close)
 
     async def _sweep(self) -> None:
@@ -198,59 +177,38 @@ class Proxy:
                 self._metrics.failures.labels("expire").inc()
             await asyncio.sleep(SWEEP_SECONDS)
 
-    @web.middleware
-    async def _admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        host, origin = request.headers.get("host"), request.headers.get("origin")
-        if self._on_loopback and (header := foreign_header(host, origin, self._allowed_hosts)):
-            return own_error(403, f"the {header} is not this machine; --allow-host admits it", "foreign_host")
-        if self._local and self._route(request.rel_url.raw_path) is None:
-            return own_error(404, "no upstream is served under this path", "not_found")
-        return await handler(request)
-
-    @web.middleware
-    async def _errors(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        call = target = None
         try:
-            return await handler(request)
-        except (CannotFit, LimitError) as error:
-            status, message, code = refusal(error)
-            format = FORMATS.get(request.get(_FORMAT, ""))
-            body = format.error_body(message, code) if format else base.error_body(message, code)
-            return refused(status, jsonio.dumps(body), str(error))
-        except InputError as error:
-            return own_error(400, str(error), "invalid_request")
-        except StoreError as error:
-            return refused(503, error_body("the store cannot be reached", "store_failed", "api_error"), str(error))
-        except web.HTTPException as error:
-            return own_error(error.status, error.reason, "not_found" if error.status == 404 else "invalid_request")
+            request = self._rewrite(request) if self._rewrite else request
+            host, origin = request.headers.get("host"), request.headers.get("origin")
+            if self._on_loopback and (header := foreign_header(host, origin, self._allowed_hosts)):
+                return own_error(403, f"the {header} is not this machine; --allow-host admits it", "foreign_host")
+            ask_for_body(request)
+            if control.MARK in request.rel_url.raw_path and not self._local:
+                return await self._control.answer(request)
+            target = self._target(request)
+            self._metrics.in_flight += 1
+            call = Call.of(request.method, target.path, request.headers)
+            response = await (self._exchange(target, call) if call else self._pass(target))
         except Exception as error:
-            log.error("a request failed: %s", cause(error))
-            return own_error(500, "the proxy failed", "proxy_failed")
-
-    async def _relay(self, request: web.Request) -> web.StreamResponse:
-        target = self._target(request)
-        call = Call.of(request.method, target.path, request.headers)
-        request[_FORMAT] = call.format.name if call else "other"
-        self._metrics.in_flight += 1
-        try:
-            return await (self._exchange(target, call) if call else self._pass(target))
-        except (aiohttp.ClientError, TimeoutError) as error:
-            # The error's own message has the URL in it, and with it perhaps a key.
-            message = f"the upstream {target.upstream.origin} did not answer ({type(error).__name__})"
-            return own_error(504 if isinstance(error, TimeoutError) else 502, message, "upstream_failed")
+            response = failure(error, call.format if call else None, target.upstream.origin if target else None)
         finally:
-            self._metrics.in_flight -= 1
+            self._metrics.in_flight -= bool(target)
+        if target and not response.prepared:
+            self._count(call, response.status)
+        return response
 
-    async def _count(self, request: web.Request, response: web.StreamResponse) -> None:
-        if _FORMAT in request:
-            self._metrics.requests[request[_FORMAT], response.status] += 1
+    def _count(self, call: Call | None, status: int) -> None:
+        self._metrics.requests[call.format.name if call else "other", status] += 1
 
     async def _exchange(self, target: Target, call: Call) -> web.StreamResponse:
         request, upstream = target.request, target.upstream
-        content, claim = await _content(request), self._claim(target, call.name)
+        content, claim = await whole_body(request), self._claim(target, call.name)
         link = Link(target, call, content)
 
         def complete(context: CallContext, model: str) -> CallContext:
-            return self._launched.context(request.headers, context._replace(background=True), model)
+            return self._launched.context(request.headers, context, model)
 
         fitter = Fitter(self._gateway(upstream), link, call, claim, upstream.origin, complete)
         await fitter.fit(content)
@@ -264,10 +222,11 @@ class Proxy:
             status, fields = exchange.answer.status, exchange.answer.response.headers.items()
             headers = end_to_end(forwarded(fields, rewritten=True))
             headers.update(fitter.headers())
+            self._count(call, status)
             if exchange.ended:
                 whole = web.Response(status=status, headers=headers, body=await read())
-                return await _stream(request, whole, read)
-            return await _stream(request, web.StreamResponse(status=status, headers=headers), read)
+                return await relayed(request, whole, read)
+            return await relayed(request, web.StreamResponse(status=status, headers=headers), read)
         finally:
             self._closing.add(closing := asyncio.create_task(self._close(exchange)))
             closing.add_done_callback(self._closing.discard)
@@ -287,30 +246,5 @@ class Proxy:
         body = request.content if request.body_exists else None
         async with await target.send(path, headers, body, decompress=False) as upstream:
             response = web.StreamResponse(status=upstream.status, headers=end_to_end(upstream.headers.items()))
-            return await _stream(request, response, upstream.content.readany)
-
-
-async def _content(request: web.Request) -> bytes:
-    pieces: list[bytes] = []
-    size = 0
-    while max(size, request.content_length or 0) <= jsonio.MAX_BYTES:
-        if not (piece := await request.content.readany()):
-            return b"".join(pieces)
-        pieces.append(piece)
-        size += len(piece)
-    raise LimitError(f"the request, of {max(size, request.content_length or 0):,} bytes or more, is {jsonio.TOO_LARGE}")
-
-
-async def _stream(
-    request: web.Request, response: web.StreamResponse, read: Callable[[], Awaitable[bytes]]
-) -> web.StreamResponse:
-    try:
-        await response.prepare(request)
-        while chunk := await read():
-            await response.write(chunk)
-        await response.write_eof()
-    except (aiohttp.ClientError, TimeoutError, ConnectionError) as error:
-        if request.transport and not request.transport.is_closing():
-            log.warning("the upstream's response broke off (%s)", type(error).__name__)
-            request.transport.close()
-    return response
+            self._count(None, upstream.status)
+            return await relayed(request, response, upstream.content.readany)

@@ -6,12 +6,12 @@ No redirect is followed, no cookie is kept, no proxy is taken from the environme
 import asyncio
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from ssl import SSLContext
 from typing import Any
 
 import aiohttp
 from aiohttp import web
+from msgspec import Struct
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -89,11 +89,10 @@ class Upstream:
         return f"{self._root}/{path.removeprefix(self._version + '/').removeprefix('/')}"
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(Struct, frozen=True):
     """One request, and where it goes."""
 
-    request: web.Request
+    request: web.BaseRequest
     upstream: Upstream
     path: str  # at the upstream
     session: aiohttp.ClientSession
