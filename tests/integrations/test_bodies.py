@@ -93,3 +93,14 @@ def test_tools_are_parsed_again_only_when_they_change():
     assert second["tools"] is first["tools"]
     assert third["tools"][0]["strict"] is True
     assert new < all_new / 2
+
+
+@given(st.lists(EDITS, max_size=12))
+def test_whatever_came_before_a_body_is_written_as_if_it_were_the_first(edits):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(bodies, "STEP", 16)
+        writer, history = Bodies(1 << 20), []
+        for dropped, added, option in edits:
+            history = history[: max(len(history) - dropped, 0)] + added
+            request = {"model": "\ud83d", "messages": history, "n": option}
+            assert repr(json.loads(writer.write(request, "messages"))) == repr(request)

@@ -1,6 +1,6 @@
-"""Parses a request's body, decoding only the messages that its conversation has not sent before.
+"""Parses and writes requests' bodies, at the cost of the messages that a conversation has not sent before.
 
-The result is always that of `jsonio.loads`. A history that starts with the bytes of an earlier one gets that one's
+A parsed body is always that of `jsonio.loads`. A history that starts with an earlier one's bytes gets that one's
 message objects, and its other fields where those are the same. Nobody changes them, so they are not scanned,
 built or collected again.
 """
@@ -10,7 +10,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
-from itertools import islice
+from itertools import compress, count, islice
+from operator import is_not
 from typing import Any, NamedTuple
 
 import msgspec
@@ -42,6 +43,22 @@ _NOTHING = _Prefix(memoryview(b"["), [], {})
 class Bodies:
     def __init__(self, max_bytes: int) -> None:
         self._prefixes: Lru[tuple[str, int, bytes], _Prefix] = Lru(max_bytes)
+        self._written: Lru[int, tuple[list[Any], list[bytes]]] = Lru(max_bytes // 4)  # by their first message's id
+
+    def write(self, body: Json, history_key: str) -> bytes:
+        """`jsonio.dumps` for an edited request. A message object that was written before keeps its bytes."""
+        if not (isinstance(messages := body.get(history_key), list) and messages):
+            return jsonio.dumps(body)
+        known, texts = self._written.pop(id(messages[0])) or ([], [])
+        same = next(compress(count(), map(is_not, known, messages)), min(len(known), len(messages)))
+        texts[same:] = [b"," * bool(at) + jsonio.dumps(messages[at]) for at in range(same, len(messages))]
+        pieces: list[bytes] = []
+        for key, value in body.items():
+            pieces += b"," if pieces else b"{", jsonio.dumps(key), b":"
+            pieces += (b"[", *texts, b"]") if key == history_key else (jsonio.dumps(value),)
+        if len(content := b"".join([*pieces, b"}"])) > STEP:
+            self._written.put(id(messages[0]), (messages, texts), 3 * len(content) + 500 * len(messages))
+        return content
 
     def parse(self, content: bytes, history_key: str, tenant: str) -> tuple[Any, int]:
         """The body's value, and how many of its bytes were new."""

@@ -6,7 +6,6 @@ A request that needs nothing is sent as the bytes that came.
 import time
 from typing import Generic
 
-from ctxbudget import jsonio
 from ctxbudget.formats.relay import relay_for
 from ctxbudget.integrations.fitter import Fitter
 from ctxbudget.integrations.links import A, Link
@@ -30,7 +29,7 @@ class Exchange(Generic[A]):
         fitter, again = self.fitter, False
         while True:
             body, asks_usage = fitter.body()
-            self.answer = await self._link.send(None if body is fitter.given else jsonio.dumps(body), again=again)
+            self.answer = await self._link.send(body, again=again)
             try:
                 await self._hold(hides_usage=asks_usage)
                 if not (error := self._relay.error()):

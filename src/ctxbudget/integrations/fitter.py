@@ -137,8 +137,8 @@ class Fitter:
         if self.report and self.report.window is None:
             gateway.say_once(_NO_WINDOW, self._model)
 
-    def body(self) -> tuple[Json, bool]:
-        """What to send, which is `given` itself if that needs nothing, and whether we have asked it for usage.
+    def body(self) -> tuple[bytes | None, bool]:
+        """What to send, or None for the caller's own bytes, and whether we have asked it for usage.
 
         A stream is asked for its usage only where the request is rewritten anyway.
         """
@@ -147,13 +147,13 @@ class Fitter:
             request = format.asking_usage(request)
         asks_usage = request is not self._sent
         if self._counted:
-            return request if request is self.given else self._counted.body_for(request), asks_usage
+            return None if request is self.given else jsonio.dumps(self._counted.body_for(request)), asks_usage
         # A request that is far inside the server's window stays untouched.
         report = self.report if request is self.given else None
         roomy = report and 2 * report.tokens_after <= (self._context.server_window or LEAST_WINDOW)
         body = request if roomy or self._observes else format.refusing_overflow(request)
         self._may_be_cut = body is request
-        return body, asks_usage
+        return None if body is self.given else self._gateway.bodies.write(body, format.history_key), asks_usage
 
     def stop_asking_usage(self, error: Any) -> bool:
         """Do so on this route if that is what the error is about. Returns whether it is."""
