@@ -94,7 +94,7 @@ def test_a_session_is_read_again_when_the_sub_agents_that_its_totals_cover_chang
 
 def test_another_version_of_the_code_or_the_prices_reads_afresh(home, scans, monkeypatch):
     read_usage(log := write(home / "s.jsonl", [reply(1)]), index="index.db")
-    monkeypatch.setattr(index, "_version", lambda: 1)
+    monkeypatch.setattr(index, "version_of", lambda *packages: 1)
     read_usage(log, index="index.db")
     assert len(scans) == 2
 

@@ -12,6 +12,7 @@ from importlib import import_module
 
 import click
 
+from ctxbudget.caching import keep_answers
 from ctxbudget.cli import parameters, shared
 from ctxbudget.errors import CtxBudgetError
 
@@ -49,8 +50,10 @@ def root() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
-    if arguments is None and sys.argv[1:2] not in (["serve"], ["ui"]):  # the process is ours, and will not live long
-        shared.collect_seldom()
+    if arguments is None:  # the process is ours
+        keep_answers()
+        if sys.argv[1:2] not in (["serve"], ["ui"]):  # and will not live long
+            shared.collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if not (sys.argv[1:] if arguments is None else arguments):

@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING, Annotated, Any
 
 import click
 
+from ctxbudget.caching import keep_answers
 from ctxbudget.cli.parameters import argument, flag, option, within
 from ctxbudget.errors import InputError
 from ctxbudget.render.words import counted, printable
@@ -178,6 +179,7 @@ def _start_worker(text: int) -> None:
     from ctxbudget.counting.builtin import expect
 
     expect(text)
+    keep_answers()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the main process handles Ctrl-C
     collect_seldom()
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
 
+from ctxbudget.caching import kept
 from ctxbudget.formats.view import Usage
 from ctxbudget.profiles.names import bare_name, maker_of
 from ctxbudget.profiles.regions import CHANGES, premium
@@ -174,13 +175,13 @@ def window_of(model: str | None, provider: str | None) -> tuple[int, str] | None
     if window := profile_for(model, provider, "").window:
         return window, "the model's profile"
     makers = _listing(model or "", None) if provider == "openrouter" else None
-    window = listing.model.context_window or (makers.model.context_window if makers else None)
+    window = listing.window or (makers.window if makers else None)
     return (window, "genai-prices") if window else None
 
 
 class _Tariff(Struct, frozen=True):
     rates: Rates
-    listed: "ModelPrice | None" = None  # None for the user's own rates
+    listed: tuple[str, str | None, int, str, str] | None = None  # the arguments of `_price`; None for the user's rates
     factor: float = 1.0
     prices_reasoning: bool = False  # apart from other output
 
@@ -193,8 +194,10 @@ class _Tariff(Struct, frozen=True):
             return self.rates.cost(usage) if all(name.endswith("_tokens") for name, _ in usage.extras) else None
         if not usage.extras and not (usage.reasoning and self.prices_reasoning):
             return self.rates.cost(usage)
+        listed = _price(*self.listed)
+        assert listed is not None
         fees = [(name, number) for name, number in usage.extras if not name.endswith("_tokens")]
-        rates: list[Any] = [getattr(self.listed, f"{name}_kcount", None) for name, _ in fees]
+        rates: list[Any] = [getattr(listed, f"{name}_kcount", None) for name, _ in fees]
         if None in rates:
             return None
         tokens = {
@@ -209,15 +212,14 @@ class _Tariff(Struct, frozen=True):
             tokens[f"cache_{kind}_read_tokens"] = 0  # unless the usage says otherwise, what was cached is text
         tokens.update(extra for extra in usage.extras if extra not in fees)
         try:
-            cost = float(self.listed.calc_price(tokens)["total_price"]) * self.factor
+            cost = float(listed.calc_price(tokens)["total_price"]) * self.factor
         except ValueError:  # the counts contradict each other
             return None
         return cost + sum(number * float(rate) / 1000 for (_, number), rate in zip(fees, rates, strict=True))
 
 
 class _Listing(Struct, frozen=True):
-    host: "Provider"
-    model: "ModelInfo"
+    window: int | None
     changes: tuple[int, ...]  # 0, and then each time at which a new price began
     hourly: bool  # its prices also change through the day
 
@@ -227,14 +229,13 @@ class _Listing(Struct, frozen=True):
 
 
 @lru_cache(maxsize=1024)
-def _listing(model: str, provider: str | None) -> _Listing | None:
+def _entry(model: str, provider: str | None) -> tuple["Provider", "ModelInfo"] | None:
     maker = maker_of(model)
     # "qwen/qwen3-coder" is OpenRouter's spelling. "Qwen/Qwen3-Coder" is a repository, which any server may run.
     provider = provider or maker or ("openrouter" if "/" in model and model.islower() else None)
     if not model or not provider:
         return None
     import genai_prices
-    from genai_prices.types import StartDateConstraint, TimeOfDateConstraint
 
     wanted = _CATALOGUE_IDS.get(provider, provider)
     for name in _spellings(model, provider, maker):
@@ -242,15 +243,24 @@ def _listing(model: str, provider: str | None) -> _Listing | None:
             found = genai_prices.calc_price(genai_prices.Usage(), name, provider_id=wanted)
         except LookupError:
             continue
-        if found.provider.id != wanted:  # its own matching takes a host such as "openai.example.com" for OpenAI
-            return None
-        prices = found.model.prices if isinstance(found.model.prices, list) else []
-        limits = [price.constraint for price in prices] + [each.constraint for each in found.model.price_variants or ()]
-        hourly = any(isinstance(limit, TimeOfDateConstraint) for limit in limits)
-        days = {limit.start_date for limit in limits if isinstance(limit, StartDateConstraint)}
-        changes = {timegm(day.timetuple()) for day in days} | CHANGES
-        return _Listing(found.provider, found.model, (0, *sorted(changes)), hourly)
+        # Its own matching takes a host such as "openai.example.com" for OpenAI.
+        return (found.provider, found.model) if found.provider.id == wanted else None
     return None
+
+
+@kept
+def _listing(model: str, provider: str | None) -> _Listing | None:
+    if not (entry := _entry(model, provider)):
+        return None
+    from genai_prices.types import StartDateConstraint, TimeOfDateConstraint
+
+    _, found = entry
+    prices = found.prices if isinstance(found.prices, list) else []
+    limits = [price.constraint for price in prices] + [each.constraint for each in found.price_variants or ()]
+    hourly = any(isinstance(limit, TimeOfDateConstraint) for limit in limits)
+    days = {limit.start_date for limit in limits if isinstance(limit, StartDateConstraint)}
+    changes = {timegm(day.timetuple()) for day in days} | CHANGES
+    return _Listing(found.context_window, (0, *sorted(changes)), hourly)
 
 
 def _spellings(model: str, provider: str, maker: str | None) -> Iterator[str]:
@@ -268,35 +278,40 @@ def _spellings(model: str, provider: str, maker: str | None) -> Iterator[str]:
         yield f"{_OPENROUTER_MAKERS.get(maker, maker)}/{dotted}"
 
 
-@lru_cache(maxsize=4096)
+@kept
 def _listed(model: str, provider: str | None, time: int, tier: str, speed: str, region: str) -> _Tariff | None:
-    listing = _listing(model, provider)
-    assert listing is not None
-    tier, speed, region = tier.lower().removeprefix("on_demand_"), speed.lower(), region.lower()
-    tier = "" if (listing.host.id, tier) == ("openrouter", "provisioned") else tier  # its own capacity, at list price
-    asked = {"processing" if tier == "batch" else "service_tier": tier, "speed": speed}
-    context = {key: value for key, value in asked.items() if value not in _STANDARD}
-    factor = 1.0 if region in _STANDARD else premium(listing.host.id, listing.model.id, region, time)
-    listed = (
-        _variant(listing, context, time) if context else listing.model.get_prices(datetime.fromtimestamp(time, UTC))
-    )
-    if factor is None or listed is None:
+    entry, asked, region = _entry(model, provider), (model, provider, time, tier, speed), region.lower()
+    assert entry is not None
+    host, found = entry
+    factor = 1.0 if region in _STANDARD else premium(host.id, found.id, region, time)
+    if factor is None or (listed := _price(*asked)) is None:
         return None
     if listed.input_mtok is None:
-        return _Tariff(Rates(0, 0, 0, 0, 0)) if listing.model.id.endswith(":free") else None
-    return _Tariff(_rates(listed, factor), listed, factor, listed.output_reasoning_mtok is not None)
+        return _Tariff(Rates(0, 0, 0, 0, 0)) if found.id.endswith(":free") else None
+    return _Tariff(_rates(listed, factor), asked, factor, listed.output_reasoning_mtok is not None)
 
 
-def _variant(listing: _Listing, context: dict[str, str], time: int) -> "ModelPrice | None":
+@lru_cache(maxsize=4096)
+def _price(model: str, provider: str | None, time: int, tier: str, speed: str) -> "ModelPrice | None":
+    entry, listing = _entry(model, provider), _listing(model, provider)
+    assert entry is not None and listing is not None
+    host, found = entry
+    tier, speed = tier.lower().removeprefix("on_demand_"), speed.lower()
+    tier = "" if (host.id, tier) == ("openrouter", "provisioned") else tier  # its own capacity, at list price
+    asked = {"processing" if tier == "batch" else "service_tier": tier, "speed": speed}
+    if not (context := {key: value for key, value in asked.items() if value not in _STANDARD}):
+        return found.get_prices(datetime.fromtimestamp(time, UTC))
+    resold = not any(each is found for each in host.models)
+    return None if resold else _variant(found, listing.changes, context, time)
+
+
+def _variant(model: "ModelInfo", changes: tuple[int, ...], context: dict[str, str], time: int) -> "ModelPrice | None":
     """The prices of a tier or speed. Asked for one that it lacks, the catalogue would answer with the standard ones.
 
     Its date for a tier is when the rates were checked. So they stand for earlier days with the same standard prices.
     """
-    model = listing.model
-    if not any(each is model for each in listing.host.models):  # the host resells another's model
-        return None
     limits = [each.constraint for each in model.price_variants or () if each.when == context]
-    moments = [datetime.fromtimestamp(each, UTC) for each in (time, *listing.changes) if each >= time]
+    moments = [datetime.fromtimestamp(each, UTC) for each in (time, *changes) if each >= time]
     for when in moments:
         if any(limit is None or limit.active(when) for limit in limits):
             return model.get_prices(when, context) if model.get_prices(when) == model.get_prices(moments[0]) else None

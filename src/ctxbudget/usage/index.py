@@ -6,16 +6,15 @@ its sums, and those are used only if their `basis` is the present one.
 
 import os
 import sqlite3
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 
+from ctxbudget.caching import cache_file, version_of
 from ctxbudget.logs import Call
 
 T = TypeVar("T")
@@ -104,9 +103,7 @@ class Index:
 
 def default_index() -> Path:
     """The file in the user's cache folder that `ctxbudget usage` keeps its index in."""
-    from platformdirs import user_cache_path
-
-    return user_cache_path("ctxbudget", appauthor=False) / "usage.db"
+    return cache_file("usage.db")
 
 
 def with_index(path: str | os.PathLike[str] | None, work: Callable[[Index], T]) -> T:
@@ -132,7 +129,7 @@ def _using(path: str, work: Callable[[Index], T]) -> T:
         database.execute("PRAGMA page_size = 16384")  # a piece takes several kilobytes
         database.execute("PRAGMA secure_delete = ON")  # a conversation that was forgotten leaves no name behind
         database.execute("BEGIN IMMEDIATE")  # no other process may change a piece between two looks at it
-        if database.execute("PRAGMA user_version").fetchone()[0] != (version := _version()):
+        if database.execute("PRAGMA user_version").fetchone()[0] != (version := version_of("usage", "logs", "formats")):
             database.execute("DROP TABLE IF EXISTS pieces")
             database.execute(f"PRAGMA user_version = {version}")
         database.execute(_TABLE)
@@ -140,12 +137,3 @@ def _using(path: str, work: Callable[[Index], T]) -> T:
             return work(Index(database))
         finally:
             database.commit()  # what was read before an interruption is kept
-
-
-def _version() -> int:
-    """Differs once the code that reads or prices has changed, or the catalogue of prices. Neither is imported."""
-    ours, catalogue = Path(__file__).parents[1], find_spec("genai_prices")
-    folders = [ours / name for name in ("usage", "logs", "formats", "profiles")]
-    folders += map(Path, (catalogue and catalogue.submodule_search_locations) or ())
-    files = (entry.stat() for folder in folders for entry in os.scandir(folder) if entry.is_file())
-    return hash((sys.hexversion, *sorted((each.st_size, each.st_mtime_ns) for each in files))) % 2**31
