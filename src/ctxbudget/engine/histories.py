@@ -1,5 +1,6 @@
 """Matches each request with the history that it continues, in the right format and on the right route."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,10 +18,13 @@ from ctxbudget.meter import Calibration, Route
 MAX_HISTORIES = 4  # the caller's own, the fitted one, and a sub-agent or two
 MAX_ROUTES = 8
 
+Resolve = Callable[[str | None, str, str], Route]  # from a provider, a model and a format's name
+
 
 class Histories:
     def __init__(self, config: Config, provider: str | None, model: str | None, format: str | None) -> None:
-        self._config, self._provider, self._model = config, provider, model
+        self._provider, self._model = provider, model
+        self.resolve: Resolve = partial(Route.resolve, config)  # conversations with one `config` may share a cache
         self.calibration = Calibration()
         self._format = None if format is None else get_format(format)
         self._histories: list[History] = []  # the most recent first
@@ -88,7 +92,7 @@ class Histories:
         if (route := self._routes.get(key)) is None:
             if len(self._routes) >= MAX_ROUTES:
                 self._routes.clear()
-            route = self._routes[key] = Route.resolve(self._config, *key)
+            route = self._routes[key] = self.resolve(*key)
         return route
 
     @property

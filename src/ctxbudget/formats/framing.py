@@ -10,12 +10,15 @@ import json
 import re
 import struct
 from base64 import b64decode
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 from ctxbudget.errors import InputError
 from ctxbudget.jsonio import MAX_BYTES, Json, loads
 
 _BLANK_LINE = re.compile(rb"\r?\n\r?\n|\r\r")
+_USUAL_BLANK_LINE = re.compile(rb"\n\n")  # which is found several times as fast
 _BETWEEN_VALUES = re.compile(r"[\s,\[\]]*")
 _LONG_VALUE = 1 << 16  # characters; a longer one is parsed again only when it has grown by an eighth
 
@@ -23,7 +26,7 @@ _PRELUDE = struct.Struct(">III")  # the lengths of a frame and of its headers, a
 _HEADER_SIZES = (0, 0, 1, 2, 4, 8, None, None, 8, 16)  # of a value, by its type; None where it states its own
 
 
-class Frame(NamedTuple):
+class Frame(Struct, gc=False):
     event: Json | None  # None for a comment, a keep-alive or "[DONE]"
     raw: bytes = b""  # as it arrived; only server-sent events give it
 
@@ -40,7 +43,8 @@ class ServerSentEvents:
         pending = self._pending
         searched = max(len(pending) - 3, 0)
         pending += chunk
-        ends = [found.end() for found in _BLANK_LINE.finditer(pending, searched)]
+        blank_line = _BLANK_LINE if pending.find(b"\r", searched) >= 0 else _USUAL_BLANK_LINE
+        ends = [found.end() for found in blank_line.finditer(pending, searched)]
         if pending and (not chunk or len(pending) > MAX_BYTES):
             ends.append(len(pending))
         events = [bytes(pending[start:end]) for start, end in zip([0, *ends], ends, strict=False)]

@@ -176,6 +176,9 @@ class _Decoder(Decoder):
             self.error = {"error": choice["error"]}
         self._finish = string(choice, "finish_reason") or self._finish
         message = child(choice, "message") or child(choice, "delta")
+        if len(message) == 1 and type(text := message.get("content")) is str:  # nearly every event of a stream
+            self.output.add(text, is_answer=True)
+            return
         self._answered = self._answered and not message.get("refusal")
         for part in _assistant_parts(message):
             self.output.add(part.name + part.text, is_answer=part.kind == "text")

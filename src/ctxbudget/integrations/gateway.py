@@ -9,6 +9,7 @@ from typing import Any
 
 from ctxbudget.config import load_config
 from ctxbudget.conversation import Conversation
+from ctxbudget.engine.histories import Resolve
 from ctxbudget.errors import ConfigError, CtxBudgetError
 from ctxbudget.formats import Format
 from ctxbudget.formats.table import unfitted_at
@@ -17,11 +18,13 @@ from ctxbudget.integrations.following import Following
 from ctxbudget.integrations.pool import Pool
 from ctxbudget.integrations.server_windows import ServerWindows
 from ctxbudget.lru import Lru
+from ctxbudget.meter import Route
 from ctxbudget.store import MemoryStore, Scope, Store, open_store
 
 MEMORY = 256 << 20  # bytes for conversations in use, and as much for the store when that is in memory
 LEAST_MEMORY = 1 << 20  # a figure meant as megabytes would give a store that drops every fact at once
 RECENT_TENANTS = 64
+ROUTE_BYTES = 16_384
 
 _UNFITTED = "calls to %r are in no format that ctxbudget reads, so they are passed on: not fitted, and not billed"
 
@@ -54,10 +57,13 @@ class Gateway:
             raise ConfigError(f"summarize must be True or False, not {summarize!r}")
         if not summarize:
             options["config"] = config.with_compaction(summarize=False)
-        Conversation(**options)  # a bad option fails here, and not in the first request
+        first = Conversation(**options)  # a bad option fails here, and not in the first request
+        resolve = _remembering(first.engine.histories.resolve)
 
         def make(scope: Scope) -> Conversation:
-            return Conversation(**options, tenant=scope.tenant, id=scope.name or None)
+            made = Conversation(**options, tenant=scope.tenant, id=scope.name or None)
+            made.engine.histories.resolve = resolve
+            return made
 
         self.conversation, self.observes = conversation, observe
         self.pool, self.bodies = Pool(make, memory), Bodies(memory)  # they hold mostly the same objects
@@ -101,6 +107,17 @@ class Gateway:
             )
             self._said.put((stage, route), True, len(route))
         self._on_failure(stage)
+
+
+def _remembering(resolve: Resolve) -> Resolve:
+    routes: Lru[Hashable, Route] = Lru(64 * ROUTE_BYTES)
+
+    def remembered(provider: str | None, model: str, format: str) -> Route:
+        if (route := routes.get(key := (provider, model, format))) is None:
+            routes.put(key, route := resolve(*key), ROUTE_BYTES + len(model))
+        return route
+
+    return remembered
 
 
 def bounded_store(source: str | os.PathLike[str] | Store | None, memory: int) -> Store:
