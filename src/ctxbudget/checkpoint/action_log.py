@@ -7,11 +7,10 @@ if that is less than a line. So conclusions are nearly whole before the first fi
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import repeat
 
 from msgspec.structs import replace
 
-from ctxbudget.checkpoint.extract import GAP, Excerpt, bare, shape, words_in
+from ctxbudget.checkpoint.extract import GAP, Excerpt, bare, shape, spaced
 from ctxbudget.checkpoint.markup import code
 from ctxbudget.checkpoint.steps import SHORT, Step, StepKind
 from ctxbudget.checkpoint.text_budget import both_ends, one_line
@@ -195,7 +194,7 @@ def ranked_names(sources: Sequence[tuple[list[str], list[str]]], shown: str) -> 
 
 def _spelled_in(text: str) -> set[str]:
     """The names in a text, with those that they spell, as "src/cart.py" does "cart.py"."""
-    words = set(map(str.strip, b" ".join(set(words_in(text))).decode().split(), repeat("-./@~")))
+    words = set(spaced(text).replace(". ", " ").split())
     paths = [word for word in words if "/" in word]
     words.update(" ".join([word for word in words if "." in word and "/" not in word]).replace(".", " ").split())
     return words.union(*map(_endings, paths))

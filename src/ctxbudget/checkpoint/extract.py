@@ -8,7 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 from msgspec import Struct
@@ -42,21 +42,11 @@ _PLAIN_WORDS = (
     *"✗✕✘✖❌×●",
     *_FOREIGN,
 )
-_VAGUE_WORDS = (
-    "err!",
-    " fault",
-    "segfault",
-    "not found",
-    "no such",
-    "denied",
-    "declined",
-    "rejected",
-    "refused",
-    "异常",
-)
+_REFUSED = ("declined", "rejected", "refused", "denied")
+_VAGUE_WORDS = ("err!", " fault", "segfault", "not found", "no such", "异常", *_REFUSED)
 # How a sentence says that something was not done, in lower case.
 _REFUSING = (
-    *("declined", "rejected", "refused", "denied", "unable to", "unfortunately", "unsuccessful", "failed", "cannot"),
+    *(*_REFUSED, "unable to", "unfortunately", "unsuccessful", "failed", "cannot"),
     *("can't", "couldn't", "wasn't", "n't been", "was not ", "were not ", "could not ", "did not ", "not be"),
     *("not allowed", "not permitted", "not possible", "nothing was", "abgelehnt", " nicht ", "refusé", "n'a pas"),
     *("отклон", "отказ", "не удалось", "拒绝", "无法", "未能", "拒否", "できません", "거부", "거절", "수 없"),
@@ -105,7 +95,7 @@ _EXACT = re.compile(r"(?![\d-]+\.\d+$|\d{1,4}[A-Za-z]{1,3}$)(?=.*[\d_@]|[A-Z]{6}
 _HAS_WORD = re.compile(r"[^\W_]").search
 _DIGITS = re.compile(r"\d+")
 
-# Splitting bytes on a translation table is several times as fast as any pattern, and leaves patterns few words to see.
+# Splitting by a translation table is several times as fast as any pattern, and leaves patterns few words to see.
 _WORD_BYTES = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./@~"
 _SPACED = bytes(byte if byte in _WORD_BYTES else ord(" ") for byte in range(256))
 _NAME = re.compile(
@@ -326,7 +316,8 @@ def of_output(text: str) -> tuple[Excerpt, bool, bool]:
     lines = text.split("\n")
     failed = [place for _, place, _ in failures(text, 2 * ENDS, plain_only=True)]
     last = range(len(lines) - 1, max(len(lines) - 2 * ENDS, -1), -1)
-    verdicts = [place for place in last if has_verdict(lines[place][:PIECE])]
+    ending = [lines[place][:PIECE] for place in last]
+    verdicts = list(compress(last, map(has_verdict, ending))) if has_verdict("\n".join(ending)) else []
     explaining = [place + step for place in failed for step in (1, -1) if 0 <= place + step < len(lines)]
     ends = [place for pair in enumerate(last[:ENDS]) for place in pair]
     shown: dict[str, int] = {}
@@ -406,9 +397,11 @@ def spelled(value: Any, depth: int = 0) -> str:
     )
 
 
-def words_in(text: str) -> list[bytes]:
+def spaced(text: str) -> str:
+    """A text with a space for each character that is in no name, and for each line end that JSON has escaped."""
     spelled = text.encode(errors="replace")
-    return (spelled.replace(b"\\n", b" ").replace(b"\\t", b" ") if "\\" in text else spelled).translate(_SPACED).split()
+    spelled = spelled.replace(b"\\n", b" ").replace(b"\\t", b" ") if "\\" in text else spelled
+    return spelled.translate(_SPACED).decode()
 
 
 def bare(found: list[str]) -> list[str]:
@@ -418,9 +411,10 @@ def bare(found: list[str]) -> list[str]:
 
 def names(text: str) -> list[str]:
     """The paths, ids and symbols in a text, which a model cannot guess and may have to spell again. Commonest first."""
-    words = Counter(words_in(text[:SCANNED])[: -1 if len(text) > SCANNED else None])  # the last word may have been cut
-    lines = b"\n".join([b"", *sorted(words, key=words.__getitem__, reverse=True)])
-    return list(dict.fromkeys(_NAME.findall(lines.decode())))
+    found = spaced(text[:SCANNED]).split()
+    words = Counter(found[:-1] if len(text) > SCANNED else found)  # the last word may have been cut
+    lines = "\n".join(["", *sorted(words, key=words.__getitem__, reverse=True)])
+    return list(dict.fromkeys(_NAME.findall(lines)))
 
 
 def values(value: Any, key: str = "", depth: int = 0) -> Iterator[str]:

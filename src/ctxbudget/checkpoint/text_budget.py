@@ -1,11 +1,14 @@
 """Sizing text in tokens when all that we have is a function that counts them."""
 
+import re
 from collections.abc import Callable, Sequence
 
 from ctxbudget.counting import Counter
 
 NEAR = 0.03  # of a limit: near enough to stop looking
 TRIES = 12
+
+_LINES = re.compile(r"[^\n]+\n*")
 
 
 def largest(
@@ -41,6 +44,11 @@ def largest(
     if best is None and count(text := write(0)) <= limit:
         return text
     return best
+
+
+def by_lines(count: Counter) -> Counter:
+    """Counts nearly as `count` does. Drafts have most of their lines in common, and `count` remembers those."""
+    return lambda text: sum(map(count, _LINES.findall(text)))
 
 
 def fair_share(sizes: Sequence[int], total: int) -> int:

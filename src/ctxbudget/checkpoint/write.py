@@ -18,7 +18,7 @@ from ctxbudget.checkpoint.extract import SCANNED, bare, listed, names
 from ctxbudget.checkpoint.markup import CHECKPOINT, Facts, code, escape, fact_line, fenced, labelled, quoted
 from ctxbudget.checkpoint.source import Notes
 from ctxbudget.checkpoint.steps import SHORT, Step
-from ctxbudget.checkpoint.text_budget import largest, one_line
+from ctxbudget.checkpoint.text_budget import by_lines, largest, one_line
 from ctxbudget.checkpoint.user_messages import CLAMPED, LABEL, PASTE, UserMessage, kept_texts, question
 from ctxbudget.checkpoint.working_state import State
 from ctxbudget.counting import Counter
@@ -87,9 +87,10 @@ def write_checkpoint(notes: Notes, place: Placement, room: int, free: int, count
     while left >= LEAST:
         frame = f"{opening}\n\n{intro}\n\n{markup.END}"
         body = escape(_Writer(notes, place, left - count(frame), count).body(steps_room))
-        over = count(frame) + count(body) - room  # the parts were counted apart, and a tokenizer need not add up
+        text = _paragraphs(opening, intro, facts, body, markup.END)
+        over = count(text) - count(facts) - room  # the parts were counted apart, and a tokenizer need not add up
         if over < 0:
-            return _paragraphs(opening, intro, facts, body, markup.END)
+            return text
         left -= over + LABEL + room // 100
     current = (escape(_message(each, each.text, current=True)) for each in place.current(notes))
     return _paragraphs(opening, facts, *current, markup.END)
@@ -116,7 +117,7 @@ class _Writer:
         self.most_names = _most_names(notes.log)
 
     def body(self, steps_room: int) -> str:
-        notes, place = self.notes, self.place
+        notes, place, drafted = self.notes, self.place, by_lines(self.count)
         messages = self._messages()
         # Long rules must not take the room of a few short messages.
         said = sum(self.count(each.text) + LABEL for each in messages if each.number not in self.current)
@@ -128,7 +129,7 @@ class _Writer:
         carried = "\n".join(notes.carried)
         spared = min(self.count(carried), max(self.left - sum(self.current.values()), 0) // 2) if carried else 0
         log = ActionLog(notes.log, self.wanted)
-        main = self.count(_history({}, {}, log.lines(MAIN_SCALE)))
+        main = drafted(_history({}, {}, log.lines(MAIN_SCALE)))
         wanted = min(main, steps_room) + self.count(notes.summary) + self._names_room(self.left, main)
         texts = kept_texts(
             [each for each in messages if each.text], self.left - spared, wanted, self.count, self.current
@@ -157,15 +158,15 @@ class _Writer:
         spared = self._names_room(max(self.left - outcomes, 0), main)
         if not spared:  # or else the names would spell each path again
             log.shorten_paths()
-        said_only = self.count(_history(blocks, asked, {}))
+        said_only = drafted(_history(blocks, asked, {}))
         limit = said_only + self.left - spared
         most = WORKING_SCALE if spared and place.request != "later" else FULL_SCALE
         slack = min(spared // LABEL, PASTE)  # which the names then take
         history = largest(
-            lambda scale: _history(blocks, asked, log.lines(scale)), self.count, limit, MAIN_SCALE, most, slack
+            lambda scale: _history(blocks, asked, log.lines(scale)), drafted, limit, MAIN_SCALE, most, slack
         )
         history = history or _history(blocks, asked, {})
-        self.left -= self.count(history) - said_only
+        self.left -= drafted(history) - said_only
         text = _paragraphs(*rules, older, history and f"## History\n\n{history}", decisions, summary, *work)
         return _paragraphs(
             text, self._names(text, min(self.left, spared + PASTE) if spared or self.left > PASTE else 0)
@@ -271,7 +272,7 @@ class _Writer:
             lines = [f"- In {source}: {code(listed(found))}" for source, found in sources.items()]
             return "\n".join(["## Names that came up\n", *lines]) if lines else ""
 
-        return largest(write, self.count, room, CHARS_PER_TOKEN * room, 2 * CHARS_PER_TOKEN * room) or ""
+        return largest(write, by_lines(self.count), room, CHARS_PER_TOKEN * room, 2 * CHARS_PER_TOKEN * room) or ""
 
 
 def _most_names(steps: Iterable[Step]) -> int:
