@@ -54,7 +54,7 @@ def test_only_a_known_approval_replaces_the_approved_plan(checkpoint, approval, 
     plans = step(1, approval, "exit_plan_mode", plan="Keep it"), step(2, reply, "exit_plan_mode", plan="Drop it")
     text = checkpoint(user("Go."), *plans)
     assert ("Keep it" in section(text, "Approved plan"), "Drop it" in section(text, "Approved plan")) == (True, False)
-    assert f"{' '.join(reply.split())}\n\n> Drop it" in section(text, "Newest proposed plan")
+    assert f"{' '.join(reply.split())}\n\n> Drop it" in section(text, "Proposed plan")
     assert "Drop it" not in checkpoint(user("Go."), *reversed(plans))
 
 
@@ -101,6 +101,12 @@ def test_a_refusal_in_the_middle_of_a_long_outcome_stays(checkpoint, body, refus
     assert refusal in line_with(checkpoint(*history), "order=1")
     text = pruned(body, *history)
     assert refusal in text or json.dumps(refusal)[1:-1] in text
+
+
+def test_a_refusal_is_quoted_once_and_also_from_the_end_of_a_long_sentence(checkpoint):
+    late = step(1, f"{PLEASANT} After {'many, ' * 90}checks it was declined. {PLEASANT}", "refund", order=1)
+    text = checkpoint(user("Go."), late, step(2, f"It was rejected. {PLEASANT}", "refund", order=2))
+    assert (text.count("it was declined."), text.count("It was rejected.")) == (1, 1)
 
 
 def test_an_outcome_in_unknown_words_that_has_a_gap_does_not_read_as_done(checkpoint):

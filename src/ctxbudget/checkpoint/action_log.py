@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ctxbudget.checkpoint.extract import GAP, Excerpt, bare, shape, spaced
+from ctxbudget.checkpoint.extract import GAP, Excerpt, bare, shape, spaced, up_to_refusal
 from ctxbudget.checkpoint.markup import code
 from ctxbudget.checkpoint.steps import SHORT, Step, StepKind
 from ctxbudget.checkpoint.text_budget import both_ends, one_line
@@ -121,7 +121,7 @@ class ActionLog:
         outcome = step.outcome.text(chars, " " if step.kind == "record" else " | ")
         outcome = one_line(outcome, chars) if step.kind == "output" else outcome
         line += f" → {'error: ' * step.failed}{code(outcome)}"
-        if unseen := [each for each in step.objections if each not in outcome]:
+        if unseen := [each for each in step.objections if up_to_refusal(each) not in outcome]:
             line += f"; in a gap: {code(f' {GAP} '.join(unseen))}"
         if step.change and step.change.pieces and step.kind != "failure":
             line += f"; {'' if step.confirmed else 'asked for '}{code(step.change.text(chars, ' | '))}"

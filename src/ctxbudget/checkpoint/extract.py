@@ -281,7 +281,17 @@ def objections(text: str) -> list[str]:
         return []
     lines = [line for line in prose.split("\n") if _present(_lowered(line), words)]
     said = list({each: 0 for line in lines for each in sentences(line) if _present(_lowered(each), words)})
-    return [one_line(each, PIECE) for each in said[:2] + said[2:][-1:]]
+    return [_around_refusal(each) for each in said[:2] + said[2:][-1:]]
+
+
+def up_to_refusal(sentence: str) -> str:
+    lowered = _lowered(sentence)
+    return sentence[: min((lowered.find(word) + len(word) for word in _present(lowered, _REFUSING)), default=None)]
+
+
+def _around_refusal(sentence: str) -> str:
+    start = max(len(up_to_refusal(sentence)) - PIECE // 2, 0) if len(sentence) > PIECE else 0
+    return GAP * bool(start) + one_line(sentence[start:], PIECE)
 
 
 def _present(text: str, words: Iterable[str]) -> list[str]:

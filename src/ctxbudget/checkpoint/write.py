@@ -42,7 +42,7 @@ _TITLES = {
     "skill": "Skill",
     "summary": "The agent's own summary of older history",
     "plan": "Approved plan",
-    "proposal": "Newest proposed plan, not known to be approved",
+    "proposal": "Proposed plan, not known to be approved",
     "todo": "Todo list at this point",
 }
 
