@@ -20,6 +20,7 @@ A_WHILE = 1.0  # seconds spent waiting
 _TROUBLE = TooMuch, TypeError, UnicodeEncodeError  # the last two are how engines refuse a surrogate
 
 _expected = 0
+_one_at_a_time = threading.Lock()  # two loads at once would double the peak of memory
 
 
 def expect(characters: int) -> None:
@@ -57,10 +58,11 @@ class Encoder:
             return self.ids(self._mend(error, engine, text))
 
     def speed_up(self) -> None:
-        if fastest := engines.for_much(self.name):
-            with self._choosing:
-                self.engine = fastest
-            engines.return_memory()
+        with _one_at_a_time:
+            if fastest := engines.for_much(self.name):
+                with self._choosing:
+                    self.engine = fastest
+                engines.return_memory()
 
     def _engine_for(self, characters: int) -> engines.Engine:
         if characters >= MUCH and (fastest := engines.for_much(self.name)):
