@@ -353,6 +353,13 @@ def test_ids_in_examples_that_open_every_customers_history_prove_nothing(model, 
     assert model.calls == 2
 
 
+@pytest.mark.parametrize("since", [[], [assistant("Yes."), user("And my son?")]], ids=["at once", "a turn later"])
+@pytest.mark.parametrize("first", ["For example:", "Am I covered?"], ids=["as in the examples", "as another did"])
+def test_saying_what_was_said_before_proves_nothing(model, first, since):
+    model.chat().fit(request(system("Ward B7."), EXAMPLES, user(first)))
+    assert "B7" not in text_of(model.chat().fit(request(system("Ward C2."), EXAMPLES, user(first), since)))
+
+
 def test_an_examples_id_does_not_carry_one_customers_results_to_another(model):
     for illness in ("diabetes", "asthma"):
         history = [user("For example:"), *issued(1), *step(0, f"illness={illness}", "profile"), *filler(40, first=1)]
@@ -360,14 +367,14 @@ def test_an_examples_id_does_not_carry_one_customers_results_to_another(model):
     assert "diabetes" not in text
 
 
-def test_a_compaction_on_the_users_turn_follows_a_clock_in_the_prompt_once_that_turn_is_answered(model):
+def test_a_compaction_on_the_users_turn_follows_a_clock_in_the_prompt_for_one_more_summary(model):
     history = [user("Go."), *issued(36), assistant("Done."), user("Now the refunds.")]
     for minute in range(4):
         given = request(system(f"It is 10:0{minute}."), history)
         assert "## Summary" in checkpoint_of(model.chat().fit(given))
         assert model.chat().fit(given) == model.chat().fit(given)
         history += [assistant(f"Reply {minute}."), user("Go on.")]
-    assert model.calls == 1
+    assert model.calls == 2
 
 
 def test_a_summary_stays_with_the_variables_of_a_stored_prompt():

@@ -10,7 +10,7 @@ from ctxbudget.compaction import carry
 from ctxbudget.compaction.plan import Fold, Plan
 from ctxbudget.engine.branches import was_sent_past
 from ctxbudget.engine.history import History
-from ctxbudget.engine.plans import Batch, Origin, Saved, exact_keys, last_mark, near_keys, plans_in, with_edits
+from ctxbudget.engine.plans import Batch, Origin, exact_keys, last_mark, near_keys, plans_in, with_edits
 from ctxbudget.engine.state import State, decoded
 from ctxbudget.store import FACTS
 
@@ -118,9 +118,12 @@ class Finder:
         """Whether a plan holds nothing that this conversation might never have seen."""
         origin, plan = found.origin, found.plan
         assert origin is not None
-        if self._is_same_conversation(history, origin.saved):
+        whole = replace(plan, folds=(*plan.folds, found.outdated.fold)) if found.outdated else plan
+        if not self._may_send(history, whole, origin):
+            return False
+        if self._is_same_conversation(history, origin):
             return True
-        if found.outdated or not self._may_send(history, plan, origin):
+        if found.outdated:
             return False
         if origin.exact:
             return True
@@ -131,19 +134,24 @@ class Finder:
         return alone or fold.digest == history.digest(fold.end)
 
     def _may_send(self, history: History, plan: Plan, origin: Origin) -> bool:
-        """A summary may tell what its system prompt said, so it goes under another only in the same conversation."""
-        foreign = plan.tells_another(history.prompt())
-        made_here = origin.exact and origin.key.endswith(f":{history.prompt()}")
-        return not foreign or made_here or self._is_same_conversation(history, origin.saved)
+        """A summary may tell what its system prompt said, so it goes under another only in the same conversation.
 
-    def _is_same_conversation(self, history: History, saved: Saved) -> bool:
+        A call that the user has spoken since is not enough for that, since two customers can say the same.
+        """
+        made_here = origin.exact and origin.key.endswith(f":{history.prompt()}")
+        if made_here or not plan.tells_another(history.prompt()):
+            return True
+        return bool(self._state.home.name or not origin.saved.asked) and self._is_same_conversation(history, origin)
+
+    def _is_same_conversation(self, history: History, origin: Origin) -> bool:
         """Examples that open every customer's history may have ids too, but no reply to that customer's own words."""
         if self._state.home.name:
             return True
-        marks = history.marks()
+        saved, marks = origin.saved, history.marks()
         if saved.plan.folds:  # version 0.1 stored no proof, and only exact plans
             return bool(last_mark(marks[: saved.plan.length], carry.ISSUED))
-        return saved.proof in marks and (not saved.asked or saved.asked in marks[: carry.last_of(marks, carry.REPLIES)])
+        answered = marks[origin.reply + 1 : carry.last_of(marks, carry.REPLIES)]
+        return saved.proof in marks and (not saved.asked or saved.asked in answered)
 
 
 def _only_its_range(history: History, found: Found, carried_on: bool) -> Found | None:
