@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ctxbudget.cli import shared
 from ctxbudget.cli.parameters import flag, option, within
 from ctxbudget.errors import ConfigError, InputError, missing_extra
+from ctxbudget.integrations import RETENTION_DAYS
 
 if TYPE_CHECKING:
     from ctxbudget import store
 
-RETENTION, TIMEOUT, MEMORY = 30, 600, 256
+RETENTION, TIMEOUT, MEMORY = RETENTION_DAYS, 600, 256
 
 
 Provider = Annotated[

@@ -6,10 +6,9 @@ import time
 from contextlib import suppress
 
 from ctxbudget.errors import StoreError
+from ctxbudget.integrations import RETENTION_DAYS
 from ctxbudget.integrations.dsh import files
 from ctxbudget.integrations.dsh.service import Service
-
-RETENTION_DAYS = 30
 
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to all of DSH's children
