@@ -4,7 +4,9 @@ import os
 import random
 import signal
 import sqlite3
+import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -248,3 +250,16 @@ def test_a_store_does_not_print_its_password(postgres_url):
 def test_what_names_no_store_is_refused(source):
     with pytest.raises(ConfigError, match="store"):
         open_store(source)
+
+
+def test_a_reader_that_keeps_its_cursor_misses_no_row_that_was_slow_to_commit(postgres_url):
+    slow = "BEGIN IF NEW.time = 1 THEN PERFORM pg_sleep(0.3); END IF; RETURN NEW; END"
+    with closing(open_store(postgres_url)) as store, outsider(postgres_url) as other:
+        other.execute(f"CREATE FUNCTION slow() RETURNS trigger AS '{slow}' LANGUAGE plpgsql")
+        other.execute("CREATE TRIGGER slow AFTER INSERT ON ctxbudget_ledger FOR EACH ROW EXECUTE FUNCTION slow()")
+        with ThreadPoolExecutor() as pool:
+            first = pool.submit(store.log, ANN, ROW)
+            while not (first.done() or other.execute("SELECT is_called FROM ctxbudget_ledger_id_seq").fetchone()[0]):
+                time.sleep(0.005)
+            store.log(ANN, LedgerRow(2.0, "", None, "m", Usage()))
+            assert [row.time for _, _, row in store.ledger_since()] == [1, 2]

@@ -79,6 +79,10 @@ class Database(ABC):
     def unsynced(self, statement: Insert) -> Insert:
         """`statement`, such that alone it does not wait for the disk."""
 
+    def in_order(self, statement: Insert) -> Insert:
+        """`statement`, such that rows become visible in the order of their ids, as with one writer at a time."""
+        return statement
+
     @abstractmethod
     def deleting(self) -> AbstractContextManager[Connection]:
         """As `writing`; then erases the traces of deleted rows, where the database lets a client do so."""

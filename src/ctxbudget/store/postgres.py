@@ -12,6 +12,7 @@ from sqlalchemy.exc import DisconnectionError
 from ctxbudget.store.database import WAIT_SECONDS, Database
 
 _SCHEMA_LOCK = int.from_bytes(b"ctxbudg")
+_ORDER_LOCK = _SCHEMA_LOCK + 1
 
 # A host that vanishes sends no error, so the client must notice. The URL's own parameters win.
 _PARAMETERS = {
@@ -61,6 +62,10 @@ class Postgres(Database):
 
     def unsynced(self, statement: Insert) -> Insert:
         return statement.returning(text("set_config('synchronous_commit', 'off', true)"))
+
+    def in_order(self, statement: Insert) -> Insert:
+        next_id = f"nextval(pg_get_serial_sequence('{statement.table}', 'id'))"
+        return statement.values(id=text(f"(SELECT {next_id} FROM pg_advisory_xact_lock({_ORDER_LOCK}))"))
 
     def deleting(self) -> AbstractContextManager[Connection]:
         return self.writing()  # the server's vacuum and its backups are the operator's

@@ -53,7 +53,7 @@ class SqlStore:
         self.reads_quickly = database.engine.name == "sqlite"  # with no network, and never waiting for a writer
         self._version = database.shortcut(_VERSION)
         self._get_one = database.shortcut(_GET_ONE)
-        self._log = database.shortcut(database.unsynced(_LOG))
+        self._log = database.shortcut(database.unsynced(database.in_order(_LOG)))
         self._renew_scope = self._upsert(scopes, "written", "version")
         self._put_entries = self._upsert(entries, "written", "value")
         self._note = database.shortcut(self._upsert(scopes, "written"), database.unsynced(self._put_entries))
