@@ -10,7 +10,7 @@ from aiohttp import web
 from tests.engine.test_habits import issued
 from tests.integrations.doors import PATHS, proxied, scripted
 from tests.support import habits
-from tests.support.chats import answer, checkpoint_of, filler, request, text_of, user
+from tests.support.chats import answer, checkpoint_of, filler, request, system, text_of, user
 from tests.support.provider import SUMMARY_MARK
 from tests.support.provider_prompt import CHAT
 
@@ -47,6 +47,19 @@ def test_one_summary_is_made_beside_the_agents_work_and_a_later_turn_compacts(st
             time.sleep(0.02)
     assert ("The apples were counted." in checkpoint_of(sent)) is (status == 200)
     assert upstream.summaries == 1
+
+
+@pytest.mark.parametrize(("ward", "summaries"), [("B7", 1), ("C2", 2)], ids=["the same", "a look-alike"])
+def test_a_summary_that_arrived_before_a_restart_is_used_by_its_own_conversation(tmp_path, ward, summaries):
+    upstream = Upstream()
+    upstream.release.set()
+    with scripted(upstream) as url:
+        for steps, prompt in ((61, "Ward B7."), (63, f"Ward {ward}.")):
+            with proxied(url, tmp_path / "proxy.db", window=20_000) as client:
+                client.post(PATHS[CHAT], json=request(system(prompt), user("Go."), filler(steps))).raise_for_status()
+    assert "<cb:" not in text_of(upstream.sent[0])
+    assert "The apples were counted." in checkpoint_of(upstream.sent[1])
+    assert upstream.summaries == summaries
 
 
 def test_a_request_that_no_longer_fits_waits_for_the_summary_that_is_under_way():

@@ -292,11 +292,14 @@ class Engine:
             turn.awaited = (turn.awaited or self._purchases.pending(history)) if inputs.can_put_off() else None
             decision = self._decide(inputs)
             if isinstance(decision, SummaryWanted):
+                if (stored := self._purchases.stored(history)).keys() - turn.summaries.keys():
+                    turn.summaries = stored | turn.summaries
+                    continue
                 summarizer = self._summarizer or turn.context.summarizer
                 purchase = self._purchases.order(history, summary_call(decision, turn.request, self.config, summarizer))
-                if not (inputs.can_put_off() and self._purchases.is_first_order(history)):
+                if not (inputs.can_put_off() and (key := self._purchases.first_order(history))):
                     return purchase
-                turn.awaited, purchase.in_background = purchase, True
+                turn.awaited, purchase.in_background = purchase, key
                 turn.ordered.append(purchase)
                 continue
             if self._commit(inputs, decision, lookup):

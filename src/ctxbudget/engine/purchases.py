@@ -1,9 +1,10 @@
 """Summaries that are on order or paid for, and not yet stored. None is bought twice, or while the store fails."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from threading import Lock
 
+from msgspec import Struct
 from msgspec.structs import astuple
 
 from ctxbudget import jsonio
@@ -11,13 +12,43 @@ from ctxbudget.compaction import carry
 from ctxbudget.compaction.compactor import Span, Unprompted
 from ctxbudget.engine import tracing
 from ctxbudget.engine.history import History
-from ctxbudget.engine.state import State
+from ctxbudget.engine.state import State, decoded
 from ctxbudget.engine.summaries import SummaryCall
 from ctxbudget.errors import StoreError
 from ctxbudget.formats.view import Reply
 
 MAX_UNSPENT = 4
 RECENT = 64  # messages among which an earlier order is looked for
+
+
+class Subject(Struct, frozen=True):
+    """What a summary is of. This is a stored format."""
+
+    span: Span
+    marks: list[str]  # of the history up to the end of the span, like the digest
+    digest: str
+    prompt: str
+    reply: str  # the mark of the last reply in the whole history
+    unprompted: bool
+
+    def is_in(self, history: History, state: State) -> bool:
+        """Like a checkpoint, it outlasts rewritten results and a new prompt in what is provably one conversation."""
+        end, marks = self.span[1], history.marks()
+        if marks[:end] != self.marks:
+            return False
+        if state.home.name or (self.reply[0] == carry.ISSUED and self.reply in marks):
+            return True
+        return history.digest(end) == self.digest and (self.unprompted or history.prompt() == self.prompt)
+
+    def labelled(self, reply: Reply) -> Reply:
+        return Unprompted(*astuple(reply)) if self.unprompted else reply
+
+
+class Order(Struct, frozen=True):
+    """A summary for the background, as it is stored: empty until it arrives."""
+
+    subject: Subject | None = None
+    text: str = ""
 
 
 class Purchase:
@@ -27,23 +58,17 @@ class Purchase:
         from concurrent.futures import Future
 
         self.span, self._call, self._state = call.span, call, state
-        self._digest, self._prompt = history.digest(call.span[1]), history.prompt()
-        self._marks, self._reply = history.marks()[: call.span[1]], history.marks()[history.last_reply()]
-        self.in_background = False  # no request waits for it
+        marks, end = history.marks(), call.span[1]
+        known_by = marks[:end], history.digest(end), history.prompt(), marks[history.last_reply()]
+        self._subject = Subject(call.span, *known_by, call.unprompted)
+        self.in_background = ""  # if no request waits for it, the key that it is stored under when it arrives
         self.arrived = False  # as of the last look under the engine's lock, so that one decision sees one state
         self._claim = Lock()
         self.reply: Future[Reply] = Future()
         self.reply.set_running_or_notify_cancel()  # so that a waiter that is cancelled does not cancel it
 
     def is_for(self, history: History) -> bool:
-        """Like a checkpoint, it outlasts rewritten results and a new prompt in what is provably one conversation."""
-        end, marks = self.span[1], history.marks()
-        if marks[:end] != self._marks:
-            return False
-        proven = self._state.home.name or (self._reply[0] == carry.ISSUED and self._reply in marks)
-        if proven or history.digest(end) != self._digest:
-            return bool(proven)
-        return self._call.unprompted or history.prompt() == self._prompt
+        return self._subject.is_in(history, self._state)
 
     def get(self) -> Reply:
         if self._claim.acquire(blocking=False):
@@ -62,7 +87,10 @@ class Purchase:
 
     def _paid(self, reply: Reply) -> None:
         """A summary is billed whether or not it is then used."""
-        self.reply.set_result(Unprompted(*astuple(reply)) if self._call.unprompted else reply)
+        self.reply.set_result(self._subject.labelled(reply))
+        if self.in_background and reply.finished:  # the next request may reach another process
+            with suppress(StoreError):
+                self._state.write(self.in_background, Order(self._subject, reply.text))
         if reply.usage:
             self._state.log_summary(self._call.route, reply)
 
@@ -99,18 +127,25 @@ class Purchases:
         self._unspent = [Purchase(call, history, self._state), *self._unspent][:MAX_UNSPENT]
         return self._unspent[0]
 
-    def is_first_order(self, history: History) -> bool:
-        """Whether no summary has been ordered for this compaction yet, by any process. From now on, one has.
+    def stored(self, history: History) -> dict[Span, Reply]:
+        """The summaries for this history's next compaction that arrived in the background, in any process."""
+        orders = (decoded(each, Order) for each in self._state.get(_order_keys(history)).values())
+        return {
+            subject.span: subject.labelled(Reply(text=each.text, finished=True))
+            for each in orders
+            if (subject := each.subject) and subject.is_in(history, self._state)
+        }
 
-        An earlier one was lost to a client that changes old messages, a restart or a replica, and so would the next be.
+    def first_order(self, history: History) -> str:
+        """The key for an order in the background; empty if any process has made one for this compaction already.
+
+        That one was lost to a client that changes old messages, or is still on its way, and so would the next be.
         """
-        folds, marks = history.layout.plan.folds, history.marks()[-RECENT:]
-        since = folds[-1].ref if folds else ""
-        keys = [f"ordered:{since}:{mark[1 : carry.GIST]}" for mark in marks if mark[0] in carry.REPLIES]
-        if not keys or self._state.get(keys):
-            return False
-        self._state.write(keys[len(keys) // 2], True)  # clients change their newest reply, and drop their oldest
-        return True
+        if not (keys := _order_keys(history)) or self._state.get(keys):
+            return ""
+        key = keys[len(keys) // 2]  # clients change their newest reply, and drop their oldest
+        self._state.write(key, Order())
+        return key
 
     def spent(self, summaries: Mapping[Span, Reply]) -> None:
         self._unspent = [
@@ -127,3 +162,9 @@ class Purchases:
             self.store_failed = True
             raise
         self.store_failed = False
+
+
+def _order_keys(history: History) -> list[str]:
+    folds, marks = history.layout.plan.folds, history.marks()[-RECENT:]
+    since = folds[-1].ref if folds else ""
+    return [f"order:{since}:{mark[1 : carry.GIST]}" for mark in marks if mark[0] in carry.REPLIES]

@@ -11,7 +11,7 @@
 | notes:DIGEST   | JSON: the notes behind the checkpoint of that digest |
 | limit:DIGEST   | JSON: a limit that a route's error stated            |
 | calibration:…  | JSON: what reported usage taught about one route     |
-| ordered:…      | That a summary was ordered for the background        |
+| order:…        | JSON: a summary that was ordered for the background  |
 | writable       | Nothing, but for a moment before a summary is bought |
 
 This is a stored format: a field may be added with a default, and any other change needs a migration.
