@@ -3,51 +3,73 @@
     CTXBUDGET_DATA=DIR python -m benchmarks.counting
 
 The texts are the distinct messages of the recorded runs. Each time is CPU time over all threads, and each pass starts
-with an empty cache of counts. The cold pass is a process's first: both sides load the vocabulary, and ours starts on
-tiktoken and also loads tokenizers. The warm passes are on tokenizers.
+with an empty cache of counts. A cold pass is the first of a new process, so both sides load the vocabulary. It counts
+the first messages, either joined into one text or one by one, when ctxbudget cannot know how much is to come.
 """
 
+import multiprocessing
 import threading
 import time
-from functools import cache
-
-import tiktoken
+from bisect import bisect
+from functools import cache, partial
+from itertools import accumulate
 
 from benchmarks.recorded import recorded_runs
 from ctxbudget import count
-from ctxbudget.counting import registry, vocabulary
+from ctxbudget.counting import builtin, engines, registry, vocabulary
 
 PASSES = 2
+COLD = 30_000, 300_000, 3_000_000, 30_000_000  # characters
 
 
-def timed(call):
+@cache
+def peer(name):
+    return engines.for_more(name).encode
+
+
+def theirs(name, texts):
+    sum(map(len, map(peer(name), texts)))
+
+
+def ours(name, texts):
+    for text in texts:
+        count(text, name)
+    for thread in threading.enumerate():
+        if thread is not threading.current_thread():
+            thread.join()
+
+
+def timed(call, *arguments):
     registry._counts.clear()
     start = time.process_time()
-    call()
+    call(*arguments)
     return time.process_time() - start
 
 
-def compare(name, texts):
-    @cache
-    def peer():
-        pattern, ranks = vocabulary.SPLITS[name].pattern, vocabulary.ranks_of(name)
-        return tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={}).encode_ordinary
-
-    def ours():
-        for text in texts:
-            count(text, name)
-        for thread in threading.enumerate():
-            if thread is not threading.current_thread():
-                thread.join()
-
-    pairs = [(timed(ours), timed(lambda: sum(map(len, map(peer(), texts))))) for _ in range(1 + PASSES)]
-    cold, *warm = (theirs / mine for mine, theirs in pairs)
+def warm(name, texts):
+    builtin.expect(builtin.MUCH)
+    ours(name, ["Hi"]), theirs(name, ["Hi"])
+    pairs = [(timed(ours, name, texts), timed(theirs, name, texts)) for _ in range(PASSES)]
     prose = pairs[-1][0] / sum(map(len, texts))
-    worst = max(timed(lambda c=c: count(c * 1_000_000, name)) for c in "a =\n0中") / 1_000_000
-    print(
-        f"{name:12} {min(warm):.1f} to {max(warm):.1f} times tiktoken when warm, {cold:.1f} when cold; "
-        f"a run of one character costs {worst / prose:.1f} times as much as these texts"
-    )
+    run = max(timed(count, each * 1_000_000, name) for each in "a =\n0中") / 1_000_000
+    return [other / mine for mine, other in pairs], run / prose
+
+
+def in_new_process(call, *arguments):
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(call, arguments)
+
+
+def compare(name, texts):
+    speed_ups, run = in_new_process(warm, name, texts)
+    print(f"{name}: {min(speed_ups):.1f} to {max(speed_ups):.1f} times tiktoken when warm")
+    print(f"  a run of one character costs {run:.1f} times as much as these texts")
+    ends, cold = list(accumulate(map(len, texts))), partial(in_new_process, timed)
+    for size in COLD:
+        some = texts[: bisect(ends, size)]
+        joined, apart = (cold(theirs, name, each) / cold(ours, name, each) for each in (["".join(some)], some))
+        title = f"cold, {ends[len(some) - 1]:,} characters"
+        print(f"  {title:30}{joined:5.1f} as one text,{apart:5.1f} message by message", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
     python -m benchmarks.startup
 
-Times are CPU time over all threads. Modules are read from bytecode, as an installed package's are.
+Times are CPU time over all threads. Modules are read from bytecode, as an installed package's are. tiktoken's cache is
+filled, and so is ctxbudget's cache of prices, except in the row for a first run.
 """
 
 import base64
@@ -16,6 +17,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.made_up import conversation, request
+from ctxbudget.caching import cache_file
 from ctxbudget.counting.vocabulary import tokens_of
 
 ROUNDS = 3
@@ -48,9 +50,9 @@ def seconds(*arguments):
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - start
 
 
-def compare(title, ours, peer, theirs, rounds=ROUNDS):
+def compare(title, ours, peer, theirs, rounds=ROUNDS, before=lambda: None):
     """The least time of each, less the interpreter's own start."""
-    each_round = [[seconds(*each) for each in (("-c", ""), ours, theirs)] for _ in range(rounds)]
+    each_round = [before() or [seconds(*each) for each in (("-c", ""), ours, theirs)] for _ in range(rounds)]
     bare, mine, other = (min(times) * 1000 for times in zip(*each_round, strict=True))
     mine, other = max(mine - bare, 1), other - bare
     print(f"{title:36}{mine:7.0f} ms  {peer:28}{other:7.0f} ms {other / mine:6.2f}x", flush=True)
@@ -62,6 +64,7 @@ def main():
         fill_tiktokens_cache(folder)
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["PYTHONPYCACHEPREFIX"] = str(folder / "bytecode")
+        os.environ["HOME"] = os.environ["XDG_CACHE_HOME"] = str(folder)
         agents = "import langchain.agents", ("-c", "import langchain.agents")
         compare("import ctxbudget", ("-c", "import ctxbudget"), *agents)
         compare("from ctxbudget import Conversation", ("-c", "from ctxbudget import Conversation"), *agents)
@@ -69,7 +72,7 @@ def main():
         for name in ("o200k_base", "cl100k_base"):
             ours = "-c", f"import ctxbudget; ctxbudget.count('Hi', '{name}')"
             compare(f"first count, {name}", ours, "tiktoken", ("-c", FIRST_COUNT.format(name)))
-        for length in (10, 2000):
+        for length in (10, 200, 2000):
             path = folder / "request.json"
             path.write_text(json.dumps(request(conversation(length), "openai-chat", "gpt-4o")))
             recount = "a script with tiktoken", ("-c", RECOUNT, path)
@@ -83,6 +86,9 @@ def main():
                 if (command, length) != ("replay", 2000):
                     ours = "-m", "ctxbudget", command, path, *options
                     compare(f"ctxbudget {command}, {length} messages", ours, *peer)
+            if length == 10:
+                forget = cache_file("prices").unlink
+                compare("ctxbudget audit, a first run", ("-m", "ctxbudget", "audit", path), *recount, before=forget)
         counting = "ctxbudget count", ("-m", "ctxbudget", "count", path, "--tokenizer", "o200k_base")
         replaying = "-m", "ctxbudget", "replay", path, "--window", 128_000
         compare("ctxbudget replay, 2000 messages", replaying, *counting, rounds=2)

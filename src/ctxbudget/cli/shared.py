@@ -196,6 +196,9 @@ def collect_seldom() -> None:
 @contextmanager
 def progress_bar(title: str, total: int | None) -> Iterator[Any]:
     """A function that advances the bar. Nothing is drawn unless standard error is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
     from functools import partial
 
     from rich.console import Console
