@@ -40,7 +40,9 @@ def test_a_commands_help_explains_each_option_and_has_an_example_that_parses(wor
     assert main([*words, "--help"]) == 0
     examples = capsys.readouterr().out.partition("  Example")[2].partition("\n\n")[0].splitlines()[1:]
     assert examples
-    assert [each.name for each in COMMANDS[words].params if not (each.help or each.hidden)] == []
+    assert [
+        each.name for each in COMMANDS[words].params if not (getattr(each, "about", None) or each.help or each.hidden)
+    ] == []
     for example in examples:
         _, *arguments = shlex.split(example.rpartition(" | ")[2].partition(" > ")[0])
         named = max((each for each in COMMANDS if tuple(arguments[: len(each)]) == each), key=len)

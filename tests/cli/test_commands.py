@@ -41,6 +41,20 @@ def test_a_closed_pipe_is_quiet(command):
         assert process.stderr.read() == b""
 
 
+@pytest.mark.skipif(sys.platform != "win32", reason="elsewhere the shell expands them")
+def test_wildcards_in_paths_are_expanded_on_windows(run, tmp_path):
+    for name in ("a1.txt", "a[1].txt"):
+        (tmp_path / name).write_text("one")
+    assert run("count", "*.txt").out.split() == ["1", "a1.txt", "1", "a[1].txt", "2", "total"]
+    assert run("count", "a[1].txt", "a1.txt").out.split()[:2] == ["1", "a[1].txt"]
+
+
+def test_a_pipe_gets_utf_8(tmp_path):
+    (tmp_path / "é张").write_text("one")
+    arguments = [sys.executable, "-m", "ctxbudget", "count", "é张", "é张"]
+    assert "é张".encode() in subprocess.run(arguments, cwd=tmp_path, capture_output=True, check=True).stdout
+
+
 def test_count_prints_one_number_or_a_line_for_each_file(run, tmp_path):
     text = "你好，世界! <|endoftext|>"
     (tmp_path / "a").write_text(text, encoding="utf-8-sig")
@@ -224,6 +238,7 @@ def test_bad_input_is_one_line_that_names_the_file_and_the_cause(run, tmp_path, 
         ("forget --store chat", "either"),
         ("forget --store chat --before yesterday", "not a date"),
         ("frobnicate", "No such command"),
+        ("repaly", "Did you mean 'replay'?"),
     ],
 )
 def test_bad_usage_is_one_line(run, tmp_path, arguments, cause):

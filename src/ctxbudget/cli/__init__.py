@@ -27,7 +27,10 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         if cmd_name not in self.list_commands(ctx):
-            raise click.NoSuchCommand(cmd_name, possibilities=self.list_commands(ctx))
+            from difflib import get_close_matches
+
+            near = get_close_matches(cmd_name, self.list_commands(ctx), 1)
+            ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
         found = getattr(import_module(f"{__name__}.{'pin' if cmd_name == 'unpin' else cmd_name}"), cmd_name)
         if isinstance(found, click.Command):
             return found
@@ -56,10 +59,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             shared.collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING"):
+        for stream in (sys.stdout, sys.stderr):  # a pipe or a file would get the system's code page
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     if not (sys.argv[1:] if arguments is None else arguments):
         arguments = ["--help"]
     try:
-        code = root.main(arguments, "ctxbudget", standalone_mode=False)
+        code = root.main(arguments, "ctxbudget", standalone_mode=False, windows_expand_args=False)
         sys.stdout.flush()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain again as it exits

@@ -205,5 +205,8 @@ def progress_bar(title: str, total: int | None) -> Iterator[Any]:
     from rich.progress import Progress
 
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal) as bar:
+    if not console.is_terminal:  # a disabled bar prints an empty line before Rich 14.3
+        yield lambda *_: None
+        return
+    with Progress(console=console, transient=True, redirect_stdout=False) as bar:
         yield partial(bar.advance, bar.add_task(title, total=total))
