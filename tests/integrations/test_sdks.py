@@ -3,8 +3,10 @@
 import asyncio
 import base64
 import gc
+import inspect
 import io
 import json
+import re
 
 import anthropic
 import boto3
@@ -18,6 +20,7 @@ from google import genai
 from google.oauth2.credentials import Credentials
 
 import ctxbudget
+from ctxbudget.integrations import tenancy
 from tests.integrations.doors import HELLO, NAME, PATHS, keeps_decisions, proxied
 from tests.support import clients
 from tests.support.agent import Agent
@@ -213,9 +216,15 @@ def test_a_wrapped_client_shares_the_originals_cookies(server):
 def test_the_private_names_that_tell_owners_apart_are_still_there(server):
     token = lambda: "token"  # noqa: E731
     azure = {"azure_endpoint": server.url, "api_version": "1"}
-    assert openai.OpenAI(base_url=server.url, api_key=token)._api_key_provider is token
-    assert openai.AzureOpenAI(**azure, azure_ad_token_provider=token)._azure_ad_token_provider is token
-    assert openai.AzureOpenAI(**azure, azure_ad_token="token")._azure_ad_token == "token"
+    holders = {
+        "_api_key_provider": openai.OpenAI(base_url=server.url, api_key=token),
+        "_azure_ad_token_provider": openai.AzureOpenAI(**azure, azure_ad_token_provider=token),
+        "_azure_ad_token": openai.AzureOpenAI(**azure, azure_ad_token="token"),
+        "_bedrock_token_provider": openai.BedrockOpenAI(base_url=server.url, bedrock_token_provider=token),
+        "_token_provider": anthropic.AnthropicGoogleCloud(base_url=server.url, token_provider=token),
+    }
+    assert [name for name, client in holders.items() if getattr(client, name) not in (token, "token")] == []
+    assert set(re.findall(r'"(_\w+)"', inspect.getsource(tenancy))) == {*holders, "_client"}
 
 
 def converse_over_http(http, request, streams):
