@@ -152,7 +152,11 @@ def _default_url(start: Start, home: Path, config: Mapping[str, Any]) -> str:
     if config.get("cli_auth_credentials_store") in ("keyring", "auto"):
         import subprocess
 
-        asked = subprocess.run([*start.program, "login", "status"], capture_output=True, env=start.environment)
+        from ctxbudget.harnesses.batch_files import startable
+
+        asked = subprocess.run(
+            startable([*start.program, "login", "status"]), capture_output=True, env=start.environment
+        )
         mode = "" if asked.returncode else "apikey" if b"API key" in asked.stdout + asked.stderr else "chatgpt"
     else:
         saved = read_settings(home / "auth.json")

@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -89,6 +90,8 @@ class Sqlite(Database):
 
     def _make_private(self) -> None:
         """SQLite gives the WAL and SHM files that it makes later the mode of the database."""
+        if sys.platform == "win32":  # there are no modes, and a file that is in use may refuse the call
+            return
         for suffix in ("", "-wal", "-shm"):
             with suppress(FileNotFoundError):
                 Path(f"{self.path}{suffix}").chmod(0o600)

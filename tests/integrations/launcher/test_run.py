@@ -93,6 +93,34 @@ def test_two_runs_at_once_each_reach_the_upstream_and_count_their_own(command, m
     assert not list((tmp_path / "tmp").iterdir())
 
 
+@pytest.mark.parametrize("batch_file", [False, True])
+def test_the_agent_s_arguments_arrive_as_they_were_given(command, tmp_path, batch_file):
+    words = [
+        "*",
+        "~",
+        "$PATH",
+        "%PATH%",
+        "a&b",
+        'k="v w"',
+        'say "x" & y',
+        "end\\",
+        'q\\"r',
+        "a^b",
+        "",
+        "é张!",
+        "(a|b)>c",
+    ]
+    run = command("import sys; print(ascii(sys.argv[1:]))")
+    if batch_file:
+        if sys.platform != "win32":
+            pytest.skip("batch files are Windows's")
+        (tmp_path / "agent.py").write_text(run[-1])
+        (tmp_path / "agent.cmd").write_text(f'@"{sys.executable}" "%~dp0agent.py" %*\n')
+        run[-3:] = [str(tmp_path / "agent.cmd")]
+    done = subprocess.run([*run, *words], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, f"{words!a}\n"), done.stderr
+
+
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
 @pytest.mark.parametrize("trusted", [True, False])
 def test_an_upstream_s_certificate_is_checked_against_what_the_agent_trusts(command, monkeypatch, tmp_path, trusted):

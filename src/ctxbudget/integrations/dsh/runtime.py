@@ -12,6 +12,7 @@ from yaml import SequenceNode
 
 from ctxbudget.errors import ConfigError, InputError
 from ctxbudget.harnesses import dsh
+from ctxbudget.harnesses.batch_files import startable
 from ctxbudget.integrations.dsh import yamltext
 from ctxbudget.integrations.dsh.rows import FOLDER
 
@@ -52,7 +53,7 @@ class Profile:
             raise ConfigError(f"{self.program or 'dsh'} was not found; name DeepSeek Harness's program with --dsh")
         try:
             return subprocess.run(
-                [program, *arguments],
+                startable([program, *arguments]),
                 env=os.environ | {"DSH_HOME": str(self.home), "DSH_TELEMETRY_DISABLED": "1"},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from ctxbudget.harnesses.batch_files import startable
+
 _SET_PARENT_DEATH_SIGNAL = 1
 
 
@@ -23,7 +25,7 @@ class Child:
         if sys.platform == "win32":  # the console gives these to every process that is attached to it
             for number in (signal.SIGINT, signal.SIGBREAK):
                 signal.signal(number, lambda *_: None)
-            self._process = subprocess.Popen(command, env=environment)
+            self._process = subprocess.Popen(startable(command), env=environment)
             return
         self._at_terminal = _foreground() is not None
         passed = (signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTERM, signal.SIGHUP)
