@@ -44,6 +44,7 @@ from ctxbudget.store import LOCAL, LedgerRow, Scope
 THREADS = 128  # made as needed: a request that waits for the database holds one
 # A request needs the interpreter dozens of times, and during another's compaction waits this long each time.
 SWITCH_SECONDS = 0.0002
+YOUNG_OBJECTS = 5000  # with Python's 700, one large compaction sets off five full collections
 SWEEP_SECONDS = 3600
 SUMMARY_SECONDS = 3  # at the end, for one that is under way; a person is waiting
 
@@ -102,6 +103,7 @@ class Proxy:
 
         sys.setswitchinterval(SWITCH_SECONDS)
         gc.freeze()  # or each full collection would walk the libraries too, while every request waits
+        gc.set_threshold(YOUNG_OBJECTS)
         asyncio.run(serve())
 
     async def start(self, host: str = "", port: int = 0, *, sock: socket.socket | None = None) -> Runner:
