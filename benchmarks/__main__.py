@@ -14,6 +14,7 @@ BENCHMARKS = {
     "turn": [],
     "counting": [],
     "features": [],
+    "wrap": [],
     "startup": [],
     "launch": [],
     "proxy": sys.argv[1:],

@@ -1,4 +1,4 @@
-"""Each feature of the library, and a wrapped client, on a small and a large input beside the nearest peer.
+"""Each feature of the library on a small and a large input beside the nearest peer.
 
     python -m benchmarks.features [--cold]
 
@@ -7,11 +7,7 @@ Every round has new text, so no cache of counts helps. Times are CPU time, the m
 
 from statistics import median
 
-import anthropic
-import httpx2
-import openai
-from langchain_core.messages import convert_to_messages, trim_messages
-from langchain_core.messages.utils import count_tokens_approximately
+from langchain_core.messages import trim_messages
 
 import ctxbudget
 from benchmarks.made_up import MODELS, conversation, request, text
@@ -70,35 +66,10 @@ def requests(format, model, length):
     compare(f"compact, {title}", make, fit, "trim_messages with tiktoken", trim)
 
 
-def wrapped(format, model, length):
-    """What wrapping adds to a call, beside LangChain's check of the same history."""
-
-    def answer(sent):
-        usage = {"prompt_tokens" if format == "openai-chat" else "input_tokens": len(sent.content) // 3}
-        return httpx2.Response(200, json={"choices": [], "output": [], "content": [], "usage": usage})
-
-    def create(wrap):
-        sdk = anthropic.Anthropic if format == "anthropic" else openai.OpenAI
-        client = wrap(sdk(api_key="k", http_client=httpx2.Client(transport=httpx2.MockTransport(answer))))
-        if format == "anthropic":
-            return lambda body: client.messages.create(**body, max_tokens=1000)
-        return lambda body: (client.responses if "input" in body else client.chat.completions).create(**body)
-
-    bare, ours = create(lambda client: client), create(lambda client: ctxbudget.wrap(client, window=1_000_000))
-    messages, rounds, calls = conversation(length + 4 * ROUNDS), [], []
-    for end in range(length + 1, len(messages), 2):
-        body, theirs = request(messages[:end], format, model), convert_to_messages(messages[:end])
-        calls.append(timed(bare, body))
-        rounds.append((timed(ours, body) - calls[-1], timed(count_tokens_approximately, theirs)))
-    show(f"wrap adds, {format}, {length} messages", "count_tokens_approximately", rounds[1:])
-    print(f"{'  to a call that takes the SDK':46}{median(calls) * 1000:9.3f} ms")
-
-
 if __name__ == "__main__":
     choose_engine(__doc__)
     for lines in (100, 20_000):
         texts(lines)
-    for feature in (requests, wrapped):
-        for format, model in MODELS.items():
-            for length in (10, 400) if feature is requests or format.startswith(("openai", "anthropic")) else ():
-                feature(format, model, length)
+    for format, model in MODELS.items():
+        for length in (10, 400):
+            requests(format, model, length)
