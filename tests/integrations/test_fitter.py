@@ -40,6 +40,13 @@ def test_only_a_small_turn_of_a_known_conversation_stays_on_the_loop(monkeypatch
     assert turns_on_the_loop(monkeypatch, steps(1, 2, 200, 201), window=1_000_000) == [False, True, False, True]
 
 
+def test_a_change_of_model_leaves_the_loop(monkeypatch):
+    requests = [
+        each | {"model": model} for each, model in zip(steps(1, 2, 3), ("gpt-4o", "gpt-4", "gpt-4"), strict=True)
+    ]
+    assert turns_on_the_loop(monkeypatch, requests) == [False, False, True]
+
+
 def test_a_compaction_leaves_the_loop(monkeypatch):
     assert turns_on_the_loop(monkeypatch, steps(9, 10, 20), window=5000) == [False, True, False]
 

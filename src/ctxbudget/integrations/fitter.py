@@ -36,8 +36,8 @@ from ctxbudget.jsonio import Json
 from ctxbudget.profiles import provider_at, region_at
 
 LEAST_WINDOW = 2048  # tokens that a server is taken to have until it says
-QUICK_BYTES = 1 << 20  # a larger request is parsed off the event loop
-QUICK_NEW_BYTES = 1 << 16  # and one with more that is new is counted there
+QUICK_BYTES = 1 << 20  # a larger request is parsed and fitted off the event loop
+QUICK_NEW_BYTES = 1 << 16  # one with more that is new is fitted there too
 
 _NO_WINDOW = (
     "the context window of %r is not known, so requests are counted but not shortened until a window is set "
@@ -66,7 +66,7 @@ class Fitter:
     _counted: Counted | None = None  # for a request that only asks for a count of tokens
     _inquiry: Inquiry | None = None
     _trail: Trail | None = None
-    _is_small = _may_be_cut = _failed = False
+    _is_small = _stayed = _may_be_cut = _failed = False
 
     def __init__(
         self,
@@ -184,7 +184,7 @@ class Fitter:
         """Take in as much of a successful response as has arrived."""
         if (engine := self.engine) is None:
             return
-        if self._link.blocks or not (self._fitted and self._at_once(engine, self._record, engine, relay)):
+        if not (self._stayed and _at_once(engine, self._record, engine, relay)):
             await self._work(self._record, engine, relay)
 
     @property
@@ -197,17 +197,12 @@ class Fitter:
             return job(*arguments)
         return await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, job, *arguments))
 
-    def _at_once(self, engine: Engine, job: Callable[..., T], *arguments: Any) -> T | None:
-        """Do a small job on the event loop. None if the store, a tokenizer or another request could hold it up."""
-        last = engine.last_report  # without one, a vocabulary may have to be loaded
-        if not (last and is_built_in(last.after.tokenizer) and getattr(engine.state.store, "is_quick", False)):
-            return None
-        if not engine.lock.acquire(blocking=False):
-            return None
-        try:
-            return job(*arguments)
-        finally:
-            engine.lock.release()
+    def _may_stay(self, engine: Engine) -> bool:
+        """Whether an event loop may do this turn itself: nothing is to be loaded or counted afresh, or can be slow."""
+        if self._link.blocks or not self._is_small or (latest := engine.histories.latest) is None:
+            return False
+        route, header = latest.tally.route, latest.tally.header
+        return self._model in (route.model, header.model) and is_built_in(route.tokenizer)
 
     async def _decide(self, method: Callable[..., T], twin: Callable[..., Awaitable[T]], *given: Any) -> T:
         token = deciding.set(True)
@@ -229,7 +224,7 @@ class Fitter:
         jsonio.check_messages(len(self._messages))
         _check_depth(request, format)
         self.given = self._sent = request
-        self._is_small = new_bytes <= QUICK_NEW_BYTES
+        self._is_small = new_bytes <= QUICK_NEW_BYTES and len(content) <= QUICK_BYTES
         summarize = summarizer(self._link, endpoint, request, self._region)
         context = CallContext(format.name, self._provider, endpoint.model, self._variant, summarize, frozen=True)
         self._context = self._complete(context, self._model) if self._complete else context
@@ -250,8 +245,8 @@ class Fitter:
         if self._observes:
             fitted = await self._work(engine.observe, *given)
         else:
-            in_place = self._is_small and not self._link.blocks
-            ordinary = self._at_once(engine, engine.fit_if_ordinary, *given) if in_place else None
+            ordinary = _at_once(engine, engine.fit_if_ordinary, *given) if self._may_stay(engine) else None
+            self._stayed = bool(ordinary)
             fitted = ordinary or await self._decide(engine.fit, engine.afit, *given)
         self._take(fitted)
         return fitted.report
@@ -308,6 +303,16 @@ class Fitter:
             self.actions.append("failed")
             route = f"in the {self.call.format.name} format for {self._model!r}"
             self._gateway.failed(stage, error, route if isinstance(error, InputError) else "")
+
+
+def _at_once(engine: Engine, job: Callable[..., T], *arguments: Any) -> T | None:
+    """Do a job on the event loop. None if the store or another request of the conversation could hold it up."""
+    if not (getattr(engine.state.store, "is_quick", False) and engine.lock.acquire(blocking=False)):
+        return None
+    try:
+        return job(*arguments)
+    finally:
+        engine.lock.release()
 
 
 @lru_cache(maxsize=256)
