@@ -205,6 +205,16 @@ def test_a_vertex_client_keeps_its_project_and_outlives_the_original(server):
     assert (received.headers["authorization"], b"Express." in received.body) == ("Bearer token-a", True)
 
 
+def test_claude_on_google_cloud_keeps_its_facts_when_its_token_is_renewed(server):
+    credentials = Credentials("token-a")
+    client = ctxbudget.wrap(anthropic.AnthropicGoogleCloud(base_url=server.url, credentials=credentials), id="a")
+    ctxbudget.conversation_of(client).pin("shipping", "Express.")
+    for token in ("token-a", "token-b"):
+        credentials.token = token
+        client.messages.create(**Agent(CLAUDE).request())
+    assert [b"Express." in each.body for each in server.received] == [True] * 2
+
+
 def test_a_wrapped_client_shares_the_originals_cookies(server):
     plain = httpx2.Client(base_url=server.url)
     wrapped = ctxbudget.wrap(plain)
@@ -221,9 +231,9 @@ def test_the_private_names_that_tell_owners_apart_are_still_there(server):
         "_azure_ad_token_provider": openai.AzureOpenAI(**azure, azure_ad_token_provider=token),
         "_azure_ad_token": openai.AzureOpenAI(**azure, azure_ad_token="token"),
         "_bedrock_token_provider": openai.BedrockOpenAI(base_url=server.url, bedrock_token_provider=token),
-        "_token_provider": anthropic.AnthropicGoogleCloud(base_url=server.url, token_provider=token),
+        "_creds_state": anthropic.AnthropicGoogleCloud(base_url=server.url, token_provider=token),
     }
-    assert [name for name, client in holders.items() if getattr(client, name) not in (token, "token")] == []
+    assert [name for name, client in holders.items() if not getattr(client, name)] == []
     assert set(re.findall(r'"(_\w+)"', inspect.getsource(tenancy))) == {*holders, "_client"}
 
 

@@ -26,7 +26,7 @@ from ctxbudget.store import Scope
 _KEYS = ("api_key", "auth_token", "_azure_ad_token", "aws_access_key")
 _TOKEN_FUNCTIONS = ("_api_key_provider", "_azure_ad_token_provider")
 # With one of these an SDK signs in by itself, and its tokens cannot be seen on their way.
-_SIGN_INS = ("workload_identity", "credentials", "region", "aws_region", "_token_provider", "_bedrock_token_provider")
+_SIGN_INS = ("workload_identity", "credentials", "region", "aws_region", "_creds_state", "_bedrock_token_provider")
 
 
 class Claim(NamedTuple):
