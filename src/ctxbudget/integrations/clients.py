@@ -152,8 +152,11 @@ class Fitting:
 
     async def _send_fitted(self, request: Any, stream: bool, options: dict[str, Any]) -> Any:
         url, started = request.url, time.perf_counter()
-        fields = request.headers.multi_items()
-        headers = dict(request.headers.items())  # the library's own mapping searches every header for each name
+        # The library's own mapping searches every header for each name, and is slow to list them.
+        encoding = request.headers.encoding
+        fields = [(name.decode(encoding).lower(), value.decode(encoding)) for name, value in request.headers.raw]
+        if len(headers := dict(fields)) < len(fields):
+            headers = dict(request.headers.items())  # with the values of one name joined
         if deciding.get() or (call := Call.of(request.method, url.path, headers)) is None:
             request.headers.pop(CONVERSATION_HEADER, None)
             if not deciding.get():
