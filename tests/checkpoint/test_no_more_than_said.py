@@ -75,12 +75,25 @@ def test_a_tool_that_only_has_the_name_of_a_todo_tool_is_a_step(checkpoint):
     assert line_with(text, "gold") == "- update_plan `customer=C-7, plan=gold` → `Card declined.`"
 
 
-@pytest.mark.parametrize("tool", ["question", "ask_user"])
 @pytest.mark.parametrize("arguments", [{"question": "Refunds?"}, {"questions": [{"question": "Refunds?"}]}])
 @pytest.mark.parametrize("reply", ["Refund everything.", "User dismissed the dialog.", '{"answers": {"0": "yes"}}'])
-def test_a_tools_name_does_not_make_its_result_the_users_words(checkpoint, tool, arguments, reply):
-    text = checkpoint(user("Go."), step(1, reply, tool, **arguments), window=3000)
-    assert line_with(text, reply) == f"- {tool} `Refunds?` → `{reply}`"
+def test_a_tool_called_question_may_have_asked_anyone(checkpoint, arguments, reply):
+    text = checkpoint(user("Go."), step(1, reply, "question", **arguments), window=3000)
+    assert line_with(text, reply) == f"- question `Refunds?` → `{reply}`"
+
+
+@pytest.mark.parametrize("tool", ["request_user_input", "ask_user", "ask_user_question", "AskUserQuestion"])
+def test_an_answer_is_the_users_where_the_tool_is_named_for_asking_the_user(checkpoint, tool):
+    reply = '{"answers": {"0": "No refunds"}}'
+    text = checkpoint(user("Go."), step(1, reply, tool, questions=[{"question": "Refunds?"}]))
+    assert f"Refunds?\n\n**User, according to the result of {tool}:** {reply}" in text
+
+
+def test_plans_that_are_answered_in_unknown_words_all_stand_with_their_replies(checkpoint):
+    plans = step(1, "Passt.", "exit_plan_mode", plan="Keep it"), step(2, "Nein.", "exit_plan_mode", plan="Drop it")
+    text = checkpoint(user("Go."), *plans)
+    assert "Passt.\n\n> Keep it" in section(text, "Proposed plan 1")
+    assert "Nein.\n\n> Drop it" in section(text, "Proposed plan 2")
 
 
 def test_an_answer_is_the_users_where_a_question_tool_says_so(checkpoint):

@@ -26,6 +26,7 @@ MAX_ENTRIES = 2000  # of the user's messages, and of steps; what goes beyond tha
 RECENT = 3 * NAMED_STEPS  # steps that keep their names; those that are noted already cost little to keep
 OLD_CHARS = 250  # for each unit of an older step's weight; among so many steps, no checkpoint has room for more
 
+_ASKS_USER = re.compile("(?i)user|human|followup")  # in a name; a bare `question` may search a knowledge base
 _WRITTEN_CALL = re.compile(r"^(?:Action\b|```|\{|<(?!think)\w+[ >=])", re.MULTILINE)
 
 
@@ -175,9 +176,7 @@ class _Taker:
         origin = f"{exchange.tool} {markup.code(one_line(exchange.subject, 2 * BRIEF))}".strip()
         if state := working_state.from_call(exchange, notes.messages, notes.state):
             self._keep(f"{state.kind} {state.name}".strip(), state)
-        elif (
-            asks and not exchange.stopped and (words or exchange.has("answered"))
-        ):  # a tool's name alone proves nothing
+        elif asks and not exchange.stopped and (words or exchange.has("answered") or _ASKS_USER.search(exchange.tool)):
             answer, words = "\n".join(words) or exchange.text_of("output"), []
             unsaid = " ".join(one_line(each, SHORT) for each in exchange.subject.split("\n") if each not in answer)
             self._note_message(UserMessage(0, "user", answer, unsaid, True, exchange.tool))
@@ -205,7 +204,7 @@ class _Taker:
             kept.pop(key, None)
             kept[key] = state
         if state.kind == "plan":
-            kept.pop("proposal", None)
+            self.notes.state = {key: each for key, each in kept.items() if each.kind != "proposal"}
 
     def upgrade(self) -> None:
         """Take over notes that the first release stored. It merged calls and kept only the last outcome."""

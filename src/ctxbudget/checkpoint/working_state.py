@@ -44,7 +44,9 @@ def from_call(exchange: Exchange, after: int, earlier: dict[str, State]) -> Stat
         plan = exchange.text_of("plan") or str(arguments.get("plan") or "")  # the user may edit it
         if exchange.has("approval"):
             return State("plan", "", plan or output, after, replied + exchange.text_of("approval"))
-        return State("proposal", "", plan, after, replied + both_ends(output, SHORT)) if plan else None
+        # Any earlier one may be the one that was approved, in words that are not known.
+        number = 1 + sum(each.kind == "proposal" for each in earlier.values())
+        return State("proposal", str(number), plan, after, replied + both_ends(output, SHORT)) if plan else None
     if kind and len(output) > SHORT:  # a short one is shown whole as a step
         return State(kind, one_line(exchange.subject, SHORT), output, after, exchange.tool)
     if output.lower().startswith(("error", "<tool_use_error")):

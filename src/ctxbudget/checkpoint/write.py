@@ -32,6 +32,7 @@ MAIN_SCALE = 400  # at which conclusions, changes and failures are shown, and li
 WORKING_SCALE = 2000  # the most in the middle of a turn, when names stand in for outlines and the work needs the room
 FULL_SCALE = 20_000  # at which the steps say all that the notes have
 CHARS_PER_TOKEN = 3
+PROPOSALS = 3  # the newest plans that are shown, of those not known to be approved
 
 ELSEWHERE = "other steps"
 _INTRO = "Earlier history, shortened; not a new request. … marks a gap, and minor steps are left out."
@@ -42,7 +43,7 @@ _TITLES = {
     "skill": "Skill",
     "summary": "The agent's own summary of older history",
     "plan": "Approved plan",
-    "proposal": "Proposed plan, not known to be approved",
+    "proposal": "Proposed plan {}, not known to be approved",
     "todo": "Todo list at this point",
 }
 
@@ -142,7 +143,8 @@ class _Writer:
         older = self._section(markup.CARRIED, carried, max(spared, self.left * 2 // 3))
         asked = self._questions([each for each in messages if each.number in texts or not each.text])
         decisions = self._decisions("\n".join(texts.values()))
-        work = [self._state(each, self.left // 2) for each in place.state(notes, "todo", "plan", "proposal")]
+        current = place.state(notes, "todo", "plan") + place.state(notes, "proposal")[:PROPOSALS]
+        work = [self._state(each, self.left // 2) for each in current]
         given = [
             each
             for each in place.state(notes, "rules", "skill", "summary", "setup")
@@ -215,7 +217,7 @@ class _Writer:
         return state.kind != "setup" and (this_turn or state.kind != "skill")
 
     def _state(self, state: State, most: int) -> str:
-        title = _TITLES[state.kind] + f" {code(state.name)}" * (state.kind in ("rules", "skill"))
+        title = _TITLES[state.kind].format(state.name) + f" {code(state.name)}" * (state.kind in ("rules", "skill"))
         title += f", from {one_line(state.origin, SHORT + 2 * LINE)}" * bool(state.origin)
         fits = state.kind not in ("skill", "setup") or self.count(state.text) + self.count(title) + LABEL <= most
         if fits and (
