@@ -97,7 +97,7 @@ def bodies(data: bytes) -> None:
     parser = bodies.Bodies(1 << 20)
     with patch.multiple(bodies, STEP=8, SAMPLE=2, UNSETTLED=2):
         for body in data.splitlines():
-            assert outcome(parser.parse, body, "input", "") == outcome(jsonio.loads, body)
+            assert outcome(lambda each: parser.parse(each, "input", "")[0], body) == outcome(jsonio.loads, body)
 
 
 TARGETS = {target.__name__: target for target in (logs, tools, config, patches, requests, streams, bodies)}

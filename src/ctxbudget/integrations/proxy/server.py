@@ -187,7 +187,8 @@ class Proxy:
             if self._on_loopback and (header := foreign_header(host, origin, self._allowed_hosts)):
                 return own_error(403, f"the {header} is not this machine; --allow-host admits it", "foreign_host")
             ask_for_body(request)
-            if control.MARK in request.rel_url.raw_path and not self._local:
+            path = request.rel_url.raw_path
+            if control.MARK in path and (not self._local or self._route(path)):
                 return await self._control.answer(request)
             target = self._target(request)
             self._metrics.in_flight += 1
