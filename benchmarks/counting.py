@@ -4,7 +4,7 @@
 
 The texts are the distinct messages of the recorded runs. Each time is CPU time over all threads, and each pass starts
 with an empty cache of counts. A cold pass is the first of a new process, so both sides load the vocabulary. It counts
-the first messages, either joined into one text or one by one, when ctxbudget cannot know how much is to come.
+the first messages, either as the library does or as a command, which knows their size beforehand.
 """
 
 import multiprocessing
@@ -31,7 +31,8 @@ def theirs(name, texts):
     sum(map(len, map(peer(name), texts)))
 
 
-def ours(name, texts):
+def ours(name, texts, expected=builtin.MUCH):
+    builtin.expect(expected)
     for text in texts:
         count(text, name)
     for thread in threading.enumerate():
@@ -47,7 +48,6 @@ def timed(call, *arguments):
 
 
 def warm(name, texts):
-    builtin.expect(builtin.MUCH)
     ours(name, ["Hi"]), theirs(name, ["Hi"])
     pairs = [(timed(ours, name, texts), timed(theirs, name, texts)) for _ in range(PASSES)]
     prose = pairs[-1][0] / sum(map(len, texts))
@@ -67,9 +67,10 @@ def compare(name, texts):
     ends, cold = list(accumulate(map(len, texts))), partial(in_new_process, timed)
     for size in COLD:
         some = texts[: bisect(ends, size)]
-        joined, apart = (cold(theirs, name, each) / cold(ours, name, each) for each in (["".join(some)], some))
+        other = cold(theirs, name, some)
+        library, command = (other / cold(ours, name, some, expected) for expected in (0, ends[len(some) - 1]))
         title = f"cold, {ends[len(some) - 1]:,} characters"
-        print(f"  {title:30}{joined:5.1f} as one text,{apart:5.1f} message by message", flush=True)
+        print(f"  {title:30}{library:5.1f} in the library,{command:5.1f} in a command", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import json
+import os
 import random
 import runpy
 import subprocess
@@ -150,7 +151,7 @@ def test_looking_up_gives_the_very_tokens_of_tiktoken_on_text_from_all_over_the_
 
 @pytest.fixture
 def loaded(monkeypatch):
-    """The engines that have been loaded, in a process that never waits."""
+    """The engines that have been loaded, in a process that ends within a while."""
     names = []
     for name in ("for_little", "for_more", "for_much"):
         load = getattr(engines, name)
@@ -164,9 +165,8 @@ def loaded(monkeypatch):
     ("expected", "texts", "wanted"),
     [
         (0, ["Hello there. "] * 100, ["for_little"]),
-        (0, ["Hello there. "] * 1000, ["for_little", "for_more"]),
-        (0, ["ab" * 1000 + "\ud800"], ["for_little", "for_more"]),  # one long word, which is slow to merge
-        (0, ["Hello there. " * 10_000], ["for_little", "for_much"]),
+        (0, ["Hello there. "] * 1000, ["for_little", "for_much"]),
+        (2000, ["ab" * 1000 + "\ud800"], ["for_little", "for_more"]),  # one long word, which is slow to merge
         (10_000, ["Hi"], ["for_more"]),
         (100_000, ["Hi"], ["for_much"]),
     ],
@@ -186,29 +186,39 @@ def test_a_first_count_imports_no_tokenizer_library():
     assert not {"tiktoken", "tokenizers"} & set(words)
 
 
-def test_a_process_that_counts_much_changes_engine_once_and_no_count_changes(monkeypatch):
-    monkeypatch.setattr(builtin, "MUCH", 100)
-    monkeypatch.setattr(builtin, "A_WHILE", 3600)
+@pytest.mark.parametrize(("expected", "changes"), [(0, True), (100, False)])
+def test_a_process_that_is_still_counting_after_a_while_loads_once_unless_it_knows_its_size(
+    loaded, monkeypatch, expected, changes
+):
+    builtin.expect(expected)
+    monkeypatch.setattr(builtin, "time", clock := mock.Mock(monotonic=lambda: 0))
     encoder, text = builtin.Encoder("cl100k_base"), SAMPLES[1]
     with mock.patch.object(threading, "Thread") as thread:
-        expected = encoder.count(text)
+        tokens = encoder.count(text)
         assert not thread.called
-        assert {encoder.count(text) for _ in range(10)} == {expected}
-    thread.assert_called_once()
-    first = encoder.engine
-    thread.call_args.kwargs["target"]()
-    assert encoder.count(text) == expected
-    assert (encoder.engine is not first) == hasattr(tokenizers.Tokenizer, "compile")
+        clock.monotonic = lambda: 7200
+        assert {encoder.count(text) for _ in range(3)} == {tokens}
+    assert thread.call_count == changes
+    if changes:
+        thread.call_args.kwargs["target"]()
+        encoder.load()
+        assert encoder.count(text) == tokens
+        assert loaded.count("for_much") == 1
 
 
-@pytest.mark.parametrize(("computing", "changes"), [(60, False), (0, True)])
-def test_a_process_changes_engine_once_it_has_waited_but_not_for_having_been_busy(monkeypatch, computing, changes):
-    monkeypatch.setattr(builtin, "time", mock.Mock(monotonic=lambda: 0, process_time=lambda: 0))
-    encoder = builtin.Encoder("cl100k_base")
-    monkeypatch.setattr(builtin, "time", mock.Mock(monotonic=lambda: 60, process_time=lambda: computing))
-    with mock.patch.object(threading, "Thread") as thread:
-        encoder.count("Hi")
-    assert thread.called == changes
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+def test_a_process_that_was_forked_during_a_load_can_load():
+    script = """
+import os, signal
+from ctxbudget.counting import builtin
+builtin.expect(builtin.LITTLE)
+with builtin._loading:
+    if not os.fork():
+        signal.alarm(60)
+        os._exit(builtin.Encoder("cl100k_base").count("Hello, world"))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "3\n"
 
 
 @pytest.mark.parametrize("name", NAMES)

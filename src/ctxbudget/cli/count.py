@@ -33,10 +33,11 @@ def count(
 
     settings = shared.settings(config)
     tokens_in = counter(tokenizer) if tokenizer else Route.resolve(settings, provider, model or "", "").count
-    shared.expect_text_in(files)
     counts = []
     for file in files or [STDIN]:
         text = read_text(file)
+        if not counts:
+            shared.expect_text_in(files, len(text))
         counts.append((tokens_in(text), file))
         if "\r\n" in text:
             with_newlines = tokens_in(text.replace("\r\n", "\n"))

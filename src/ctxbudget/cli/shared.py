@@ -75,7 +75,8 @@ Every = Annotated[bool, flag("Show every row of the tables and lists.", spelled=
 
 MOST_SKIPPED = 5
 WORTH_A_PROCESS = 16 << 20  # bytes of logs that repay starting one and loading its tokenizer
-INPUT_SUFFIXES = (".json", ".jsonl", ".gz", ".zst", ".zstd", ".db")
+PACKED_SUFFIXES = (".gz", ".zst", ".zstd")
+INPUT_SUFFIXES = (".json", ".jsonl", ".db", *PACKED_SUFFIXES)
 
 
 def settings(file: str | None) -> "Config":
@@ -132,11 +133,15 @@ def output(path: str, inputs: Sequence[str] = ()) -> Iterator[IO[str]]:
             file.writelines(map(str.encode, held))
 
 
-def expect_text_in(files: Iterable[str]) -> None:
+def expect_text_in(files: Iterable[str], at_least: int = 0) -> None:
     """Choose the tokenizer's engine by the size of the files that are about to be counted."""
     from ctxbudget.counting.builtin import expect
 
-    expect(sum(map(os.path.getsize, filter(os.path.isfile, files))))
+    expect(max(sum(_unpacked(file, Path(file).stat().st_size) for file in filter(os.path.isfile, files)), at_least))
+
+
+def _unpacked(path: str, size: int) -> int:
+    return size * 6 if path.endswith(PACKED_SUFFIXES) else size
 
 
 def run_audit(found: Sequence["usage.Source"], options: "Options", jobs: int | None, each: "Each") -> "Report":
@@ -150,7 +155,8 @@ def run_audit(found: Sequence["usage.Source"], options: "Options", jobs: int | N
     size = sum(source.size for source in found)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(jobs or min(cores, size // WORTH_A_PROCESS), len(found), 61)  # Windows allows no more
-    text = 0 if options.period else size // 2 // max(workers, 1)  # about half of a log is text
+    # About half of a log is text.
+    text = 0 if options.period else sum(_unpacked(each.path, each.size) for each in found) // 2 // max(workers, 1)
     expect(text)
     with ExitStack() as stack:
         executor = stack.enter_context(_pool(workers, text)) if workers > 1 else None

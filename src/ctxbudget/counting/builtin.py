@@ -1,9 +1,10 @@
 """Counting in a vocabulary from the wheel, with the engine that suits how much the process counts.
 
-Counting starts with the engine that loads soonest, and moves to a faster one when the text would repay its loading.
-Once the process has had time to spare, as while it waits for a model, a thread loads the fastest, and no call waits.
+Counting starts with an engine that needs no loading. A process that outgrows it, or is still counting after a while,
+is likely to go on, and loads the fastest. A command knows the size of its input, and loads only what that size repays.
 """
 
+import os
 import threading
 import time
 from collections.abc import Callable, Sized
@@ -13,79 +14,75 @@ from ctxbudget.counting import engines
 from ctxbudget.counting.lookup import TooMuch
 from ctxbudget.counting.runs import skipping_runs
 
-LITTLE = 2_000_000  # the work allowed to the first engine, which takes about half the time of loading the second
-MUCH = 12_000_000  # characters, on which the second engine loses about the time that the third takes to load
-A_WHILE = 1.0  # seconds spent waiting
+LITTLE = 2_000_000  # the work allowed to the first engine. Ordinary text is three times as much work as it is long
+MUCH = 12_000_000  # characters, on which tiktoken loses about the time that tokenizers takes to load
+A_WHILE = 0.5  # seconds
 
 _TROUBLE = TooMuch, TypeError, UnicodeEncodeError  # the last two are how engines refuse a surrogate
 
 _expected = 0
-_one_at_a_time = threading.Lock()  # two loads at once would double the peak of memory
+_loading = threading.Lock()  # two loads at once would double the peak of memory
+
+
+def _unlock() -> None:
+    """The thread that was loading is not in a forked process."""
+    global _loading
+    _loading = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)
 
 
 def expect(characters: int) -> None:
-    """Say how much the process is about to count, so that it loads only the engine that suits that much."""
+    """Say how much the process is about to count. 0 means that this is not known."""
     global _expected
     _expected = characters
-
-
-def _waited() -> float:
-    """A clock that runs only while the process is not computing."""
-    return time.monotonic() - time.process_time()
 
 
 class Encoder:
     """One vocabulary. Its `engine` may at any moment be replaced by another that gives the same tokens."""
 
+    engine: engines.Engine
+
     def __init__(self, name: str) -> None:
-        self.name = name
-        self._left, self._until = MUCH, _waited() + A_WHILE
-        self._choosing, self._once = threading.Lock(), threading.Lock()
-        self.engine = self._engine_for(_expected)
-
-    def count(self, text: str) -> int:
-        engine = self.engine
-        try:
-            return len(engine.encode(text))
-        except _TROUBLE as error:
-            return self.count(self._mend(error, engine, text))
-
-    def ids(self, text: str) -> list[int]:
-        engine = self.engine
-        try:
-            return engine.ids(engine.encode(text))
-        except _TROUBLE as error:
-            return self.ids(self._mend(error, engine, text))
-
-    def speed_up(self) -> None:
-        with _one_at_a_time:
-            if fastest := engines.for_much(self.name):
-                with self._choosing:
-                    self.engine = fastest
-                engines.return_memory()
-
-    def _engine_for(self, characters: int) -> engines.Engine:
-        if characters >= MUCH and (fastest := engines.for_much(self.name)):
-            engines.return_memory()
-            return fastest
-        # With its new words, an ordinary text is about three times as much work as it has characters.
-        slower = engines.for_little(self.name, LITTLE) if 3 * characters < LITTLE else engines.for_more(self.name)
+        self.name, self._loaded = name, False
+        if 3 * _expected >= LITTLE:
+            self.load()
+            return
+        first, due, once = engines.for_little(name, LITTLE), time.monotonic() + A_WHILE, threading.Lock()
 
         def encode(text: str) -> Sized:
-            tokens = slower.encode(text)
-            self._left -= len(text)
-            if (self._left < 0 or _waited() > self._until) and self._once.acquire(blocking=False):
-                threading.Thread(target=self.speed_up, name="ctxbudget-tokenizer", daemon=True).start()
-            return tokens
+            if not _expected and time.monotonic() > due and once.acquire(blocking=False):
+                threading.Thread(target=self.load, name="ctxbudget-tokenizer", daemon=True).start()
+            return first.encode(text)
 
-        return slower._replace(encode=encode)
+        self.engine = first._replace(encode=encode)
 
-    def _mend(self, error: Exception, engine: engines.Engine, text: str) -> str:
+    def count(self, text: str) -> int:
+        try:
+            return len(self.engine.encode(text))
+        except _TROUBLE as error:
+            return self.count(self._mend(error, text))
+
+    def ids(self, text: str) -> list[int]:
+        encode, ids = self.engine
+        try:
+            return ids(encode(text))
+        except _TROUBLE as error:
+            return self.ids(self._mend(error, text))
+
+    def load(self) -> None:
+        """Move to the engine that the process keeps."""
+        with _loading:
+            if not self._loaded:
+                fastest = None if 0 < _expected < MUCH else engines.for_much(self.name)
+                self.engine, self._loaded = fastest or engines.for_more(self.name), True
+
+    def _mend(self, error: Exception, text: str) -> str:
         """Make ready to encode the text again."""
         if isinstance(error, TooMuch):
-            with self._choosing:
-                if self.engine is engine:
-                    self.engine = self._engine_for(max(len(text), LITTLE))
+            self.load()
             return text
         if (whole := without_surrogates(text)) == text:
             raise error

@@ -41,10 +41,12 @@ def for_much(name: str) -> Engine | None:
 
     if not hasattr(tokenizers.Tokenizer, "compile"):
         return None
-    return Engine(tokenizers.Tokenizer.from_str(_tokenizer_json(name)).compile().encode, attrgetter("ids"))
+    compiled = tokenizers.Tokenizer.from_str(_tokenizer_json(name)).compile()
+    _return_memory()
+    return Engine(compiled.encode, attrgetter("ids"))
 
 
-def return_memory() -> None:
+def _return_memory() -> None:
     """Loading tokenizers takes twice the memory that it keeps, and glibc holds on to the rest until it is told."""
     if sys.platform == "linux":
         with suppress(ImportError, OSError, AttributeError):  # another C library
