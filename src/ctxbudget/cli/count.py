@@ -33,7 +33,7 @@ def count(
 
     settings = shared.settings(config)
     tokens_in = counter(tokenizer) if tokenizer else Route.resolve(settings, provider, model or "", "").count
-    counts = []
+    counts: list[tuple[int, str]] = []
     for file in files or [STDIN]:
         text = read_text(file)
         if not counts:
