@@ -62,7 +62,12 @@ _ANY_TOOL = ToolSettings("*")
 
 
 class Config(Struct, frozen=True):
-    """Checked, immutable settings. Get a `Config` from `load_config`, and pass it as `config=`."""
+    """Checked, immutable settings. Get a `Config` from `load_config`, and pass it as `config=`.
+
+    >>> config = load_config({"compaction": {"threshold_ratio": 0.7}})
+    >>> config.compaction_for("openai", "gpt-4o").threshold_ratio
+    0.7
+    """
 
     meter: MeterSection = MeterSection()
     budget: BudgetSettings = BudgetSettings()

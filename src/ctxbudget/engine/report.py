@@ -48,6 +48,11 @@ class Report:
     """One request's size before and after `fit`, and the edits that `fit` made.
 
     A report holds no message content. `str(report)` is the request's line in the log.
+
+    >>> chat = Conversation(window=128_000)
+    >>> sent = chat.fit({"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}]})
+    >>> chat.report.tokens_after, chat.report.trigger, chat.report.compacted
+    (8, 102400, False)
     """
 
     before: Measurement  # the request as given

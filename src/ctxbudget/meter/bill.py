@@ -8,7 +8,14 @@ from ctxbudget.formats.view import Usage
 
 @dataclass(frozen=True, slots=True)
 class Bill:
-    """The billed tokens and cost of a series of requests, summaries included. The four counts do not overlap."""
+    """The billed tokens and cost of a series of requests, summaries included. The four counts do not overlap.
+
+    >>> chat = Conversation(window=128_000)
+    >>> sent = chat.fit({"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}]})
+    >>> chat.record(sent, {"choices": [], "usage": {"prompt_tokens": 8, "completion_tokens": 100}})
+    >>> chat.usage.output, round(chat.usage.cost_usd, 3)
+    (100, 0.001)
+    """
 
     input: int  # uncached: neither a cache read nor a cache write
     cache_read: int

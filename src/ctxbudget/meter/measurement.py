@@ -41,7 +41,12 @@ class Sizes(Sequence[int]):
 
 @dataclass(slots=True)  # not frozen: that would triple the cost of making one, twice on every turn
 class Measurement:
-    """A request's input tokens. `fixed`, `retrieved`, `conversation` and `tool_results` add up to `total`."""
+    """A request's input tokens. `fixed`, `retrieved`, `conversation` and `tool_results` add up to `total`.
+
+    >>> size = measure({"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}]})
+    >>> size.total, size.fixed, size.conversation
+    (8, 3, 5)
+    """
 
     total: int
     fixed: int  # system prompt, tool and response schemas, request framing
