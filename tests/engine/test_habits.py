@@ -377,6 +377,16 @@ def test_a_compaction_on_the_users_turn_follows_a_clock_in_the_prompt_for_one_mo
     assert model.calls == 2
 
 
+def test_a_call_that_was_seen_to_come_from_the_model_spares_that_summary(model):
+    chat, history = model.chat(), [user("Go.")]
+    chat.fit(request(system("It is 09:59."), history))
+    history += [*issued(1), assistant(words(9000)), user("Now the refunds.")]
+    for minute in range(4):
+        assert "## Summary" in checkpoint_of(chat.fit(request(system(f"It is 10:0{minute}."), history)))
+        history += [assistant(f"Reply {minute}."), user("Go on.")]
+    assert model.calls == 1
+
+
 def test_a_summary_stays_with_the_variables_of_a_stored_prompt():
     def summarize(body):
         text = {"type": "output_text", "text": f"In ward {body['prompt']['variables']['ward']}."}

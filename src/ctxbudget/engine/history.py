@@ -66,6 +66,7 @@ class History(Tracker):
         self.sent_length = 0  # how much of the history is the same messages as in that request
         self._extends = False  # and whether that is all of that request
         self._cached = 0  # and how much is unchanged for the provider
+        self._ends: set[int] = set()  # the lengths at which it has been sent
 
         self._head: Any = None
         self._copies: list[Any] = []
@@ -166,6 +167,8 @@ class History(Tracker):
             self.left.append((self.digest(len(items)), len(items), self.last_reply(), self.origin))
         if cached < self._cached:
             self.cache_break, self._cached = self.cache_break or "history", cached
+        if alike < len(items):
+            self._ends = {end for end in self._ends if end <= alike}
         self._extends &= alike >= self.sent_length
         self.checked, self.sent_length = min(self.checked, alike), min(self.sent_length, alike)
         del self._copies[same:], self.messages[same:], self._marks[alike:]
@@ -221,6 +224,13 @@ class History(Tracker):
         self.sent_at, self.cache_break = time, ""
         self.sent_length = self._cached = len(self.messages)
         self._extends = True
+        self._ends.add(self.sent_length)
+
+    def saw_arrive(self, reply: int) -> bool:
+        """Whether the reply at this index answers a request that was sent from here, as a prompt's example does not."""
+        while reply and self.tally.items[reply - 1].role == "assistant":
+            reply -= 1
+        return reply in self._ends
 
     def only_appended(self) -> bool:
         """Whether it starts with all of a recent request."""

@@ -136,12 +136,14 @@ class Finder:
     def _may_send(self, history: History, plan: Plan, origin: Origin) -> bool:
         """A summary may tell what its system prompt said, so it goes under another only in the same conversation.
 
-        A call that the user has spoken since is not enough for that, since two customers can say the same.
+        A call that the user has spoken since may be an example, after which two customers said the same. So it counts
+        only if it was seen to come from the model.
         """
         made_here = origin.exact and origin.key.endswith(f":{history.prompt()}")
         if made_here or not plan.tells_another(history.prompt()):
             return True
-        return bool(self._state.home.name or not origin.saved.asked) and self._is_same_conversation(history, origin)
+        strong = bool(self._state.home.name) or origin.saved.heard or not origin.saved.asked
+        return strong and self._is_same_conversation(history, origin)
 
     def _is_same_conversation(self, history: History, origin: Origin) -> bool:
         """Examples that open every customer's history may have ids too, but no reply to that customer's own words."""

@@ -42,6 +42,7 @@ class Saved(Struct, frozen=True):
     time: float = 0.0  # when it was made
     back: int = 0  # under a `near:` key, how far before `reply` the key's own reply is
     wording: str = ""  # a digest of its system prompt without the numbers
+    heard: bool = False  # the call that is its proof was seen to come from the model
 
 
 class Batch(Struct, frozen=True, omit_defaults=True):
@@ -71,10 +72,10 @@ class Plans:
         folded = history.digest(plan.folds[-1].end if plan.folds else 0)
         plan = draft.layout.plan = carry.sealed(plan, history.tally.items, marks, folded)
         heads, batches, entries = self._batches(plan, history.origin)
-        reply, (proof, asked) = carry.last_of(marks, carry.REPLIES), _proof(history)
+        reply, (proof, asked, heard) = carry.last_of(marks, carry.REPLIES), _proof(history)
         bare = replace(plan, folds=(), cuts=(), notices=())
         wording = carry.wording(history.tally.header) if plan.folds else ""
-        saved = Saved(bare, heads, reply, proof, asked, last_mark(marks, carry.OURS), time.time(), 0, wording)
+        saved = Saved(bare, heads, reply, proof, asked, last_mark(marks, carry.OURS), time.time(), 0, wording, heard)
         keys = exact_keys(self._state, history, length)
         key = keys[-1] if (asked or not proof) and any(fold.is_private for fold in plan.folds) else keys[0]
         if draft.folded or draft.pruned:
@@ -187,11 +188,11 @@ def last_mark(marks: Sequence[str], kind: str) -> str:
     return next((mark for mark in reversed(marks) if mark[0] == kind), "")
 
 
-def _proof(history: History) -> tuple[str, str]:
-    """`Saved.proof` and `Saved.asked` for a plan that is made for this history."""
+def _proof(history: History) -> tuple[str, str, bool]:
+    """`Saved.proof`, `Saved.asked` and `Saved.heard` for a plan that is made for this history."""
     items, marks = history.tally.items, history.marks()
     calls = (at for at in reversed(range(len(items))) if any(part.kind == "call" for part in items[at].parts))
     if (call := next(calls, None)) is None or marks[call][0] != carry.ISSUED:
-        return "", ""
+        return "", "", False
     reply = carry.last_of(marks, carry.REPLIES)
-    return marks[call], "" if call == reply else marks[min(reply + 1, len(marks) - 1)]
+    return marks[call], "" if call == reply else marks[min(reply + 1, len(marks) - 1)], history.saw_arrive(call)
