@@ -85,3 +85,20 @@ def test_many_small_conversations_stay_within_the_bound():
     finally:
         tracemalloc.stop()
     assert 20_000 < held < 300_000
+
+
+def test_attachments_never_push_out_other_entries():
+    store, chat, shots = MemoryStore(100_000), Scope("", "chat"), Scope("", "shots")
+    store.commit(chat, {"plan:1": b"plan"}, {})
+    for n in range(50):
+        store.commit(shots, {f"file:{n}": bytes(10_000)}, {})
+    assert store.get(chat, ["plan:1"])
+    assert list(store.get(shots, [f"file:{n}" for n in range(50)])) == ["file:48", "file:49"]
+
+
+def test_an_unbounded_store_keeps_all_text_and_only_the_newest_attachments():
+    store, scope, megabytes = MemoryStore(), Scope("", "shots"), bytes(10 << 20)
+    for n in range(30):
+        store.commit(scope, {f"file:{n}": megabytes, f"text:{n}": megabytes}, {})
+    assert len(store.get(scope, [f"text:{n}" for n in range(30)])) == 30
+    assert list(store.get(scope, [f"file:{n}" for n in range(30)])) == [f"file:{n}" for n in range(18, 30)]

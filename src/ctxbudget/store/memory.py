@@ -1,8 +1,9 @@
 """A store in this process's memory.
 
-Unbounded, it loses nothing. Bounded, it gives up the least recently used entries first, and facts only when nothing
-else is left. Ledgers have a part of the room to themselves. When that is full, the ledger of the conversation that was
-idle longest becomes one row of totals with no model, so that its cost reads as unknown and not as less than it was.
+Attachments have a room of their own even in an unbounded store, since an agent's screenshots would fill any. Apart from
+those, unbounded, it loses nothing. Bounded, it gives up the least recently used entries first, and facts only when
+nothing else is left. Ledgers have a part of the room to themselves. When that is full, the ledger of the conversation
+that was idle longest becomes one row of totals with no model, so that its cost reads as unknown and not as too low.
 Losing an entry changes its scope's version, and a scope with nothing in it takes no room.
 """
 
@@ -18,10 +19,12 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from ctxbudget.formats.view import Usage
+from ctxbudget.jsonio import MAX_BYTES
 from ctxbudget.store.base import FACTS, FIRST_OWNER, LedgerRow, Listed, Scope
 
 RECORD_BYTES = 1024  # what an entry or a row costs beside its content, with a scope of its own to keep
-LEDGER_PART, TOTALS_PART = 1 / 4, 1 / 8  # of `max_bytes`
+LEDGER_PART, TOTALS_PART, ATTACHMENTS_PART = 1 / 4, 1 / 8, 1 / 4  # of `max_bytes`
+ATTACHMENT_BYTES = MAX_BYTES  # in an unbounded store: all that one request can hold
 
 _Place = tuple[Scope, str]  # an entry's key, or a ledger's thread
 
@@ -57,13 +60,14 @@ class MemoryStore:
         self._scopes: dict[Scope, _Contents] = {}
         self._versions: dict[Scope, int] = {}
         self._others, self._facts, self._ledgers, self._totals = _Queue(), _Queue(), _Queue(), _Queue()
+        self._attachments = _Queue()
         self._branches = WeakValueDictionary[_Place, LedgerRow]()  # each goes with its ledger
         self._numbers = itertools.count(1)
         self._lock = threading.Lock()
 
     @property
     def size(self) -> int:
-        return self._others.size + self._facts.size + self._ledgers.size + self._totals.size
+        return self._others.size + self._facts.size + self._attachments.size + self._ledgers.size + self._totals.size
 
     def version(self, scope: Scope) -> int:
         return self._versions.get(scope, 0)
@@ -166,7 +170,7 @@ class MemoryStore:
         """There is nothing to release."""
 
     def _queue(self, key: str) -> _Queue:
-        return self._facts if key == FACTS else self._others
+        return self._facts if key == FACTS else self._attachments if key.startswith("file:") else self._others
 
     def _use(self, scope: Scope, keys: Sequence[str]) -> dict[str, bytes]:
         if scope not in self._versions:
@@ -185,6 +189,10 @@ class MemoryStore:
             return [(number, each, row) for each, rows in ledgers for number, row in rows.items()]
 
     def _evict(self) -> None:
+        room = ATTACHMENT_BYTES if self.max_bytes is None else self.max_bytes * ATTACHMENTS_PART
+        while self._attachments.size > room:
+            scope, key = next(iter(self._attachments))
+            self._remove(scope, [key], [])
         if self.max_bytes is None:
             return
         while self._ledgers.size > self.max_bytes * LEDGER_PART:
@@ -193,7 +201,7 @@ class MemoryStore:
             scope, thread = next(iter(self._totals))
             self._remove(scope, [], [thread])
         while self.size > self.max_bytes:
-            scope, key = next(iter(self._others or self._facts))
+            scope, key = next(iter(self._others or self._attachments or self._facts))
             if key.startswith(FIRST_OWNER):
                 self._others.release((scope, key))
                 self._remove(scope, [], [])
@@ -219,7 +227,7 @@ class MemoryStore:
             self._ledgers.release((scope, thread))
             self._totals.release((scope, thread))
             del contents.ledgers[thread]
-        if not contents.ledgers and all(key != FACTS and (scope, key) not in self._others for key in contents.entries):
+        if not contents.ledgers and all((scope, key) not in self._queue(key) for key in contents.entries):
             contents.entries.clear()  # only its owner's name was left
         if not contents.entries:
             self._versions.pop(scope, None)
