@@ -60,7 +60,8 @@ def prompt_digest(header: Header) -> str:
     variables or hold documents.
     """
     tools = sorted(jsonio.dumps(tool.raw) for tool in header.tools)
-    spelled = b"".join((*map(spelling, header.system), *tools, jsonio.dumps(header.settings)))
+    settings = jsonio.dumps(header.settings) if header.settings else b""
+    spelled = b"".join((*map(spelling, header.system), *tools, settings))
     return blake2b(spelled, digest_size=8).hexdigest()
 
 
