@@ -92,6 +92,7 @@ def main():
         counting = "ctxbudget count", ("-m", "ctxbudget", "count", path, "--tokenizer", "o200k_base")
         replaying = "-m", "ctxbudget", "replay", path, "--window", 128_000
         compare("ctxbudget replay, 2000 messages", replaying, *counting, rounds=2)
+        compare("the same, comparing strategies", (*replaying, "--strategy", "cost"), *counting, rounds=2)
 
 
 if __name__ == "__main__":

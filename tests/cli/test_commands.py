@@ -105,6 +105,21 @@ def test_no_report_holds_content_unless_asked(run, tmp_path):
         assert "SECRET" in run(*arguments, "--show-content").out
 
 
+@pytest.mark.parametrize(
+    ("arguments", "replayed"),
+    [
+        (["logs/one.json"], ["window"]),
+        (["logs"], ["window", "cost"]),
+        (["logs/one.json", "--strategy", "cost"], ["cost", "window"]),
+    ],
+)
+def test_replay_compares_the_strategies_for_a_folder_or_when_one_is_named(run, tmp_path, arguments, replayed):
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/one.json").write_text(json.dumps(chat(3)))
+    assert list(json.loads(run("replay", *arguments, "--json").out)["strategies"]) == replayed
+    assert ("Add --strategy cost" in run("replay", *arguments).out) == (len(replayed) == 1)
+
+
 def test_text_from_a_log_cannot_drive_the_terminal(run, tmp_path):
     nasty = "\x1b[2J[red]\x9b\u202e\ud800"
     body = json.loads(json.dumps(chat(3, nasty + words(500), model=nasty)).replace("look", json.dumps(nasty)[1:-1]))

@@ -122,7 +122,7 @@ def _occurrences(audited: Audited, carried: Carried) -> Iterator[Finding]:
     if (saving := aged_history(audited.requests)).known_usd > 0:
         remedy = (
             "`--strategy cost` would save about this much, net of cache writes and summaries, or less if the agent "
-            "fetches things again. `ctxbudget replay` works it out request by request."
+            "fetches things again. `ctxbudget replay --strategy cost` works it out request by request."
         )
         yield Finding("aged_history", "", "Old history is paid for in every request", remedy, "rewrite").merge(saving)
     yield from (finding for _, finding in cache_breaks(audited.requests))

@@ -16,8 +16,8 @@ def replay(
 ) -> None:
     """Show what ctxbudget would have done to a saved conversation.
 
-    Prints each request's size before and after fitting to the context window, and then what each strategy would
-    have cost and removed. Calls no model.
+    Prints each request's size before and after fitting to the context window, and the cost. With a folder, several
+    files or --strategy, also compares what each strategy would have cost and removed. Calls no model.
 
     \b
     Examples:
@@ -26,6 +26,7 @@ def replay(
     """
     import dataclasses
     from collections import defaultdict
+    from pathlib import Path
 
     from msgspec import structs
 
@@ -40,9 +41,10 @@ def replay(
     shared.expect_text_in(source.path for source in found)
     if strategy:
         options = dataclasses.replace(options, config=options.config.with_compaction(strategy=strategy))
+    compare = bool(strategy) or len(found) > 1 or any(Path(each).is_dir() for each in paths)
     replays, skipped, totals, strategies = [], [], Comparison(), defaultdict[str, Comparison](Comparison)
     with shared.progress_bar("Replaying", None):
-        for each in replay_all(found, options, compare=not strategy):
+        for each in replay_all(found, options, compare=compare):
             if isinstance(each, Skipped):
                 skipped.append(each)
             else:

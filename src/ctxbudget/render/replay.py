@@ -100,6 +100,8 @@ def show_strategies(compared: Mapping[str, Comparison]) -> None:
     if any(row[1] == "unknown" for row in rows):
         notes.append("Where no price is known, the change is in input tokens, cached at 10%.")
     notes.append("A recorded agent cannot fetch again what was cut, so real savings are smaller.")
+    if len(compared) == 1:
+        notes.append("Add --strategy cost to compare the strategies.")
     out.note("\n".join(notes))
 
 
