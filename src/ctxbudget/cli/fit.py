@@ -30,6 +30,8 @@ def fit(
       ctxbudget fit request.json --window 32k > fitted.json
       ctxbudget fit messages.json --model gpt-4o --now
     """
+    from dataclasses import replace
+
     from ctxbudget.conversation import Conversation
     from ctxbudget.formats.fields import string
     from ctxbudget.logs import format_of, label, naming, read_request
@@ -52,4 +54,5 @@ def fit(
             raise InputError(str(error)) from None
     shared.write_json(wire.messages(sent) if bare else sent)
     sys.stdout.flush()
-    shared.say(chat.report)
+    assert chat.report is not None
+    shared.say(replace(chat.report, conversation=""))  # its random id names nothing here

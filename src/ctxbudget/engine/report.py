@@ -111,7 +111,8 @@ class Report:
         return self.budget.breaches(self.after) if self.budget else ()
 
     def __str__(self) -> str:
-        said = [f"{self.conversation!r}: {self.before.total:,} tokens given, {self.after.total:,} sent"]
+        name = f"{self.conversation!r}: " if self.conversation else ""
+        said = [f"{name}{self.before.total:,} tokens given, {self.after.total:,} sent"]
         if self.budget:
             source = "your setting" if self.window_source == "given" else self.window_source
             said[0] += f", of a window of {self.budget.window:,} ({source})"
