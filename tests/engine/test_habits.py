@@ -387,6 +387,21 @@ def test_a_call_that_was_seen_to_come_from_the_model_spares_that_summary(model):
     assert model.calls == 1
 
 
+@pytest.mark.parametrize("name", [None, "a"])
+def test_replies_that_recur_cost_a_new_process_no_compaction_and_no_summary(name):
+    def sent(restarts):
+        model = Summaries()
+        chat, history = model.chat(id=name), [user("Wait for the build.")]
+        for turn in range(120):
+            call, result = issued(1, first=turn)
+            call["tool_calls"][0]["function"]["arguments"] = json.dumps({"job": turn % 2})
+            history += [call, result]
+            chat = model.chat(id=name) if restarts else chat
+            yield chat.fit(request(history)), model.calls
+
+    assert list(sent(restarts=True)) == list(sent(restarts=False))
+
+
 def test_a_summary_stays_with_the_variables_of_a_stored_prompt():
     def summarize(body):
         text = {"type": "output_text", "text": f"In ward {body['prompt']['variables']['ward']}."}

@@ -77,9 +77,13 @@ class Finder:
         forked, alike, last_reply = False, None, carry.last_of(history.marks(), carry.REPLIES)
         guarded = not over and (held is not None or history.origin is None)
         own_newest = max((each.saved.time for rank, _, each in candidates if each.exact and rank[0]), default=0)
+        taken = (each for rank, own, each in candidates if own or (each.exact and rank[0]))
+        reached = max((each.saved.reply for each in taken), default=-1)
         for _, own, origin in sorted(candidates, key=lambda each: each[0], reverse=True):
             if own and held and origin.exact == held.exact:
                 return Lookup(None, facts, entries, forked, alike)
+            if origin.saved.reply <= reached and origin.saved.reply < origin.reply + origin.saved.back and not own:
+                continue  # an earlier plan, found again further on only because the model has repeated itself
             carried_on = origin.reply + origin.saved.back < last_reply
             # A plan for a similar history is no reason to break the cache of a client that has only appended.
             # Nor is one from a branch that was given up, since when this history has had edits of its own.
