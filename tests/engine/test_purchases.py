@@ -12,7 +12,7 @@ import ctxbudget
 from ctxbudget import Conversation, StoreError
 from ctxbudget.store import MemoryStore
 from tests.integrations.doors import NAME, PATHS, proxied, scripted
-from tests.support.chats import answer, checkpoint_of, filler, request, usage, user, words
+from tests.support.chats import answer, assistant, checkpoint_of, filler, request, usage, user, words
 
 
 class FullStore(MemoryStore):
@@ -144,3 +144,15 @@ def test_record_finds_the_result_of_its_own_request():
     chat.record(long, usage(3000))
     chat.record(short, usage(7))
     assert [(row.reported, row.compacted) for _, row in store.ledger()] == [(3000, True), (7, False)]
+
+
+def test_a_summary_whose_range_gained_nothing_does_not_hold_up_later_compactions():
+    asked = []
+    chat = Conversation(window=10_000, summarizer=lambda body: asked.append(body) or answer("Counted."))
+    history = [user("Go.")]
+    for turn in range(60):
+        history += [assistant("OK."), user(f"Item {turn}." + words(200))]
+        sent = chat.fit(request(history))
+        assert chat.report.tokens_after < 8000
+        if turn == 4:  # the user's own words fill the checkpoint, which is then no shorter
+            assert (chat.compact(sent), len(asked)) == (sent, 1)

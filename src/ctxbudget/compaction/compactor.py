@@ -184,9 +184,13 @@ class _Compaction(Shape):
         return next((at for at, end in ends if end > done and (first, end) in self.job.summaries), None)
 
     def folded(self) -> Draft | SummaryWanted | None:
-        targets, paid = self.targets, self._paid_cut()
+        """A range that is paid for goes first, but one that gains nothing must not stand in the way of a longer one."""
         if self.newest <= self.first:
             return None
+        return (self._folded(paid) if (paid := self._paid_cut()) else None) or self._folded(None)
+
+    def _folded(self, paid: int | None) -> Draft | SummaryWanted | None:
+        targets = self.targets
         fixed = self.fixed + self.facts + FRAME
         room = targets.checkpoint_room(fixed, self.newest_size, self.least_newest)
         retain = 0 if self.wanted is MANUAL and sum(self.sizes[self.first :]) < 2 * targets.retain else targets.retain
