@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 import ctxbudget
 from ctxbudget.cli import main
 from tests.support.logs import EXAMPLE, chat, every_kind, pair, words, write
+from tests.support.systems import NO_SUCH_FILE
 
 
 @pytest.fixture
@@ -211,7 +213,7 @@ def test_forget_deletes_by_name_or_by_date(run, tmp_path):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (None, "No such file"),
+        (None, NO_SUCH_FILE),
         (b"", "empty"),
         (b'{"messages": [', "not valid JSON"),
         (b'{"messages": [],\n}', "trailing comma"),
@@ -229,7 +231,8 @@ def test_bad_input_is_one_line_that_names_the_file_and_the_cause(run, tmp_path, 
     if content is not None:
         (tmp_path / "bad.json").write_bytes(content)
     out, err = run(command, "bad.json", "--window", 1000, code=2)
-    assert (out, err.count("\n"), err.startswith("ctxbudget: bad.json: "), cause in err) == ("", 1, True, True)
+    assert (out, err.count("\n"), err.startswith("ctxbudget: bad.json: ")) == ("", 1, True)
+    assert re.search(cause, err)
 
 
 @pytest.mark.parametrize(

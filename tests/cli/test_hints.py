@@ -1,5 +1,6 @@
 """What a newcomer is told when something is missing, and the options that they reach for."""
 
+import re
 from contextlib import closing
 
 import pytest
@@ -12,6 +13,7 @@ from ctxbudget.store import LedgerRow, MemoryStore, Scope, open_store
 from ctxbudget.ui.shown import owner
 from tests.cli.test_audit import run  # noqa: F401
 from tests.support.logs import CLAUDE, words
+from tests.support.systems import NO_SUCH_FILE
 
 
 def billed(provider, model=CLAUDE):
@@ -30,7 +32,7 @@ def test_a_store_may_be_given_as_an_option(run, tmp_path, command):  # noqa: F81
 
 
 def test_the_page_takes_a_store_as_an_option(run):  # noqa: F811
-    assert "missing.db: No such file" in run("ui", "--store", "missing.db", code=2).err
+    assert re.search(f"missing.db: {NO_SUCH_FILE}", run("ui", "--store", "missing.db", code=2).err)
 
 
 def test_show_with_no_default_store_asks_for_one(run):  # noqa: F811

@@ -4,6 +4,7 @@ A command imports what it needs inside its function, so that `--help` loads noth
 line on standard error and exit 2.
 """
 
+import errno
 import io
 import os
 import sys
@@ -68,9 +69,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         code = root.main(arguments, "ctxbudget", standalone_mode=False, windows_expand_args=False)
         sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain again as it exits
-        return 1
     except click.Abort:  # Ctrl+C
         return 130
     except click.ClickException as error:
@@ -80,8 +78,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except MemoryError:
         return _fail("out of memory while reading the input")
     except OSError as error:
-        return _fail(f"{error.filename or 'standard output'}: {error.strerror or error}")
+        if not _is_closed_pipe(error):
+            return _fail(f"{error.filename or 'standard output'}: {error.strerror or error}")
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain again as it exits
+        return 1
     return code or 0
+
+
+def _is_closed_pipe(error: OSError) -> bool:
+    """Windows reports a write to a closed pipe as an invalid argument, with no Windows error code."""
+    if sys.platform == "win32" and error.errno == errno.EINVAL:
+        return error.filename is None and error.winerror is None
+    return isinstance(error, BrokenPipeError)
 
 
 def _fail(cause: object) -> int:

@@ -152,7 +152,7 @@ def _default_url(start: Start, home: Path, config: Mapping[str, Any]) -> str:
     if config.get("cli_auth_credentials_store") in ("keyring", "auto"):
         import subprocess
 
-        from ctxbudget.harnesses.batch_files import startable
+        from ctxbudget.harnesses.programs import startable
 
         asked = subprocess.run(
             startable([*start.program, "login", "status"]), capture_output=True, env=start.environment

@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 from urllib.parse import unquote
@@ -77,6 +78,7 @@ def test_claude_code_s_settings_win_over_the_environment(start, file):
     assert upstream(claude_settings(launch)["env"]["ANTHROPIC_BASE_URL"]) == GATEWAY
 
 
+@pytest.mark.skipif(not shutil.which("git"), reason="git is not installed")
 @pytest.mark.parametrize("folder", ["project/deep/inside", "tree"])
 def test_claude_code_s_local_settings_are_those_of_the_repository_s_main_checkout(start, tmp_path, monkeypatch, folder):
     for words in ("init", "-c user.name=a -c user.email=a@b commit --allow-empty -m a", "worktree add ../tree"):

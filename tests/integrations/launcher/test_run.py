@@ -125,7 +125,9 @@ def test_the_agent_s_arguments_arrive_as_they_were_given(command, tmp_path, batc
 @pytest.mark.parametrize("trusted", [True, False])
 def test_an_upstream_s_certificate_is_checked_against_what_the_agent_trusts(command, monkeypatch, tmp_path, trusted):
     make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-keyout", "key.pem", "-out", "cert.pem"], check=True, capture_output=True)
+    (tmp_path / "own.cnf").write_text("[req]\ndistinguished_name = req")  # not every openssl finds one of its own
+    files = "-config own.cnf -keyout key.pem -out cert.pem"
+    subprocess.run([*make.split(), *files.split()], check=True, capture_output=True)
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain("cert.pem", "key.pem")
     server = ProviderServer()

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from yaml import SequenceNode
 
 from ctxbudget.errors import ConfigError, InputError
 from ctxbudget.harnesses import dsh
-from ctxbudget.harnesses.batch_files import startable
+from ctxbudget.harnesses.programs import find_program, startable
 from ctxbudget.integrations.dsh import yamltext
 from ctxbudget.integrations.dsh.rows import FOLDER
 
@@ -48,7 +47,7 @@ class Profile:
 
     def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         beside = str(Path(sys.executable).parent)
-        program = shutil.which(self.program or "dsh") or (None if self.program else shutil.which("dsh", path=beside))
+        program = find_program(self.program or "dsh") or (None if self.program else find_program("dsh", beside))
         if program is None:
             raise ConfigError(f"{self.program or 'dsh'} was not found; name DeepSeek Harness's program with --dsh")
         try:

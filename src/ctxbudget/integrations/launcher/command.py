@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from ctxbudget.errors import ConfigError
 from ctxbudget.harnesses import HARNESSES, other
 from ctxbudget.harnesses.base import Harness
+from ctxbudget.harnesses.programs import find_program
 from ctxbudget.harnesses.starting import CannotRoute, LimitsOf, Start, network_variables
 from ctxbudget.integrations.launcher.addresses import Addresses
 from ctxbudget.integrations.launcher.runners import bare_name, unwrapped
@@ -45,7 +45,7 @@ class Routed:
 def find_agent(command: Sequence[str], name: str | None = None, environment: Mapping[str, str] = os.environ) -> Agent:
     """`name` is a harness's, for a program that goes by another name or is started by one that is not known."""
     words, at, environment = unwrapped(command, environment)
-    if not (path := shutil.which(words[0], path=environment.get("PATH"))):
+    if not (path := find_program(words[0], environment.get("PATH"))):
         raise ConfigError(f"{words[0]}: {_why_not(words[0])}")
     if name is None:
         harness = next((each for each in _AGENTS if bare_name(words[at]) in each.commands), None)

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from ctxbudget.harnesses.batch_files import startable
+from ctxbudget.harnesses.programs import startable
 
 _SET_PARENT_DEATH_SIGNAL = 1
 
