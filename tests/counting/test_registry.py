@@ -5,6 +5,7 @@ import pytest
 
 from ctxbudget.counting import count, counter, register_tokenizer, registry
 from ctxbudget.errors import ConfigError, InputError
+from tests.support.systems import NO_SUCH_FILE
 
 
 @pytest.fixture
@@ -121,7 +122,7 @@ def test_a_bad_tokenizer_file_is_named(tmp_path, content):
     path = tmp_path / "mine.json"
     if content is not None:
         path.write_text(content)
-    with pytest.raises(ConfigError, match=r"mine\.json: (No such file|not a tokenizer|The system cannot)"):
+    with pytest.raises(ConfigError, match=rf"mine\.json: ({NO_SUCH_FILE}|not a tokenizer)"):
         count("a", path)
 
 

@@ -36,6 +36,7 @@ from tests.support.agent import Agent
 from tests.support.provider import Provider
 from tests.support.provider_prompt import CHAT, CLAUDE
 from tests.support.provider_server import ProviderServer
+from tests.support.systems import moves_an_open_file
 
 WINDOW, TRIGGER = 12_000, 9600
 
@@ -153,7 +154,7 @@ def test_observing_never_edits_or_retries():
     assert response.headers["x-ctxbudget-action"] == "observed"
 
 
-@pytest.mark.parametrize("fault", ["lost store", "unreadable message"])
+@pytest.mark.parametrize("fault", [pytest.param("lost store", marks=moves_an_open_file), "unreadable message"])
 def test_when_accounting_fails_the_edits_already_decided_still_go(tmp_path, fault, caplog):
     provider, agent = Provider(CHAT), Agent(CHAT)
     with ProviderServer(provider) as server, proxied(server.url, tmp_path / "s.db", window=WINDOW) as client:
