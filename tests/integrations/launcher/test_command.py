@@ -31,7 +31,7 @@ def start(tmp_path, monkeypatch):
         (tmp_path / name).mkdir()
     monkeypatch.chdir(tmp_path / "project")
     monkeypatch.setattr(Path, "home", lambda: tmp_path / "home")
-    monkeypatch.setattr("shutil.which", lambda name, path: name)
+    monkeypatch.setattr("ctxbudget.integrations.launcher.command.find_program", lambda name, path: name)
 
     def start(command, files=(), agent=None, **environment):
         for name, content in dict(files).items():
