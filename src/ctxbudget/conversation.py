@@ -335,7 +335,8 @@ class Conversation:
     def tool_definitions(self, format: str | None = None) -> list[Json]:
         """Return the definitions of the `remember` and `recall` tools, to add to a request's tools.
 
-        `format` is by default the format of the conversation's requests. `run_tool` runs the model's calls.
+        `format` is by default that of the conversation's requests, its wrapped client or its model. `run_tool` runs the
+        model's calls.
 
         >>> [tool["name"] for tool in Conversation().tool_definitions("anthropic")]
         ['remember', 'recall']

@@ -1,5 +1,7 @@
 """The errors that callers handle, under one base class."""
 
+import sys
+
 
 class CtxBudgetError(Exception):
     """The base class of ctxbudget's errors."""
@@ -41,5 +43,6 @@ class CannotFit(CtxBudgetError):
 
 
 def missing_extra(feature: str, extra: str) -> ConfigError:
-    """The command installs from a clone, because ctxbudget is not on a public package index."""
-    return ConfigError(f'{feature} needs the {extra} extra; in a clone of ctxbudget, run: pip install ".[{extra}]"')
+    """The command names this Python, whose pip keeps the ctxbudget that it has, wherever that came from."""
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    return ConfigError(f'{feature} needs the {extra} extra; run: {python} -m pip install "ctxbudget[{extra}]"')

@@ -129,7 +129,7 @@ def test_a_bad_tokenizer_file_is_named(tmp_path, content):
 def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ctok", None)
     monkeypatch.setattr(registry, "_named", {})
-    with pytest.raises(ConfigError, match=r'pip install "\.\[ctok\]"'):
+    with pytest.raises(ConfigError, match=r'pip install "ctxbudget\[ctok\]"'):
         count("a", "claude_v3")
 
 

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from ctxbudget import Conversation, InputError, count
+from ctxbudget.engine.recall import passages
 from ctxbudget.formats import get_format
 from tests.support.agent import Agent
 from tests.support.chats import assistant, checkpoint_of, filler, request, step, text_of, user, words
@@ -118,3 +119,9 @@ def test_superseded_notices_go_when_there_is_nothing_else_to_compact():
     for n in range(12):
         chat.pin("plan", f"Version {n}." + words(700))
         assert f"Version {n}." in text_of(chat.fit(request(user("Go."))))
+
+
+def test_a_search_gives_whole_lines_and_misses_no_match():
+    lines = [f"row {number:04} has the value {number * 7}" + " wanted" * (number % 9 == 0) for number in range(1, 500)]
+    found = re.sub(r"(?m)^\[line \d+\] ", "", passages("\n".join(lines), "wanted")).split("\n")
+    assert {line for line in lines if "wanted" in line} <= set(found) <= set(lines)

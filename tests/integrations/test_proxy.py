@@ -277,7 +277,8 @@ def test_facts_belong_to_a_name_and_a_credential():
         client.delete(address + "/facts/shipping")
         assert client.get(address).json()["facts"] == {}
         client.delete(address)
-        assert client.get(address).json()["usage"]["requests"] == 0
+        gone = client.get(address).json()
+        assert (gone["usage"]["requests"], "no conversation" in gone["note"], "note" in shown) == (0, True, False)
         assert not says("ann")
 
 

@@ -275,3 +275,20 @@ def test_the_proxy_meters_a_signed_request_and_says_once_that_it_cannot_fit_it(s
             response = proxy.post("/v1/chat/completions", json=HELLO, headers=signed)
     assert response.headers["x-ctxbudget-action"] == "observed"
     assert caplog.text.count("under an AWS signature") == 1
+
+
+@pytest.mark.parametrize(
+    ("make", "format"),
+    [
+        (lambda: openai.OpenAI(api_key="k"), "openai-chat"),
+        (lambda: anthropic.Anthropic(api_key="k"), CLAUDE),
+        (lambda: genai.Client(api_key="k"), GEMINI),
+        (
+            lambda: boto3.client("bedrock-runtime", "us-east-1", aws_access_key_id="a", aws_secret_access_key="b"),
+            BEDROCK,
+        ),
+    ],
+)
+def test_the_models_tools_are_in_the_clients_format_before_any_request(make, format):
+    chat = ctxbudget.conversation_of(ctxbudget.wrap(make(), id="order"))
+    assert chat.tool_definitions() == ctxbudget.Conversation().tool_definitions(format)

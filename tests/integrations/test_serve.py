@@ -244,4 +244,4 @@ def test_without_its_extra_serve_says_what_to_install():
     script = "import sys; sys.modules['aiohttp'] = None; from ctxbudget.cli import main; sys.exit(main())"
     command = [sys.executable, "-c", script, "serve", "--upstream", "http://127.0.0.1"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr.endswith('pip install ".[proxy]"\n')) == (2, True)
+    assert (done.returncode, done.stderr.endswith('pip install "ctxbudget[proxy]"\n')) == (2, True)

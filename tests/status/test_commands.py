@@ -133,6 +133,9 @@ def test_what_was_cut_is_shown_and_recalled_by_its_reference(store, run, name):
         assert run("show", f'"{refs[0]}"') == huge == client.get(route + refs[0] + "?max_tokens=99999").text
         assert client.get(route + refs[0] + "?page=2").text.rstrip("]").rpartition("\n")[2].startswith("[page 2 of")
         assert any(agent.decisions[0] in run("show", ref, "--query", "rule 1 caps") for ref in refs)
+        listed = [line.split()[0] for line in run("show").splitlines()]
+        assert set(refs) <= set(listed)
+        assert all(run("show", ref) for ref in listed)
         refused = [
             client.get(route + refs[0], headers={"authorization": "Bearer another"}),
             client.get("/_ctxbudget/conversations/another/recall/" + refs[0]),

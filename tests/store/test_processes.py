@@ -114,4 +114,4 @@ try:
 except ConfigError as error:
     print(error)
 """
-    assert f'pip install ".[{extra}]"' in run(script, source, module)
+    assert f'pip install "ctxbudget[{extra}]"' in run(script, source, module)

@@ -1,6 +1,7 @@
 """`ctxbudget status`. `status/quick.py` answers the usual case before this module is loaded."""
 
 import os
+import sys
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -35,4 +36,7 @@ def status(conversation: Conversation = None, store: proxying.Store = None, conf
         return
     with closing(proxying.running_store(source)) as opened:
         rows = rows_to_report(opened, conversation, run)
-        print(Totals(row if row.run else savings.priced(scope, row) for scope, row in rows).line())
+        totals = Totals(row if row.run else savings.priced(scope, row) for scope, row in rows)
+    print(totals.line())
+    if totals.cost_usd is None and sys.stdout.isatty():  # a status bar has room for one line
+        print(totals.price_hint)

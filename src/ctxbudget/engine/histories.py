@@ -27,6 +27,7 @@ class Histories:
         self.resolve: Resolve = partial(Route.resolve, config)  # conversations with one `config` may share a cache
         self.calibration = Calibration()
         self._format = None if format is None else get_format(format)
+        self.expected: Format | None = None  # of a first request, where the client's library speaks only one
         self._histories: list[History] = []  # the most recent first
         self._routes: dict[tuple[str | None, str, str], Route] = {}
 
@@ -103,7 +104,7 @@ class Histories:
         """The format in use, or the one that a first request would be taken for."""
         if self._format or self.latest:
             return self._format or self._histories[0].format
-        return detect_format({"model": self._model, "messages": []}, self._provider)
+        return self.expected or detect_format({"model": self._model, "messages": []}, self._provider)
 
     def likely_header(self) -> Header:
         return self.latest.tally.header if self.latest else Header()

@@ -39,8 +39,12 @@ def _passages(text: str, query: str) -> Iterator[str]:
     for match in re.finditer("|".join(map(re.escape, spellings)), text, re.IGNORECASE):
         if match.end() > shown:
             line += text.count("\n", counted, match.start())
-            counted, shown = match.start(), match.end() + AROUND
-            yield f"[line {line}] {text[max(match.start() - AROUND, 0) : shown]}"
+            counted, start, shown = match.start(), max(match.start() - AROUND, 0), match.end() + AROUND
+            # Whole lines, where they are short enough.
+            start = (start and text.find("\n", start - 1, counted) + 1) or start
+            if shown < len(text) and (end := text.rfind("\n", match.end(), shown + 1)) >= 0:
+                shown = end
+            yield f"[line {line}] {text[start:shown]}"
 
 
 def _pages(text: str, limit: int, count: Counter) -> Iterator[str]:

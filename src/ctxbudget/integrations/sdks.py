@@ -40,12 +40,22 @@ class Wrapped:
     original: Any = None  # google-genai closes its connections when a client is collected
 
 
+@dataclass(frozen=True, slots=True)
+class Library:
+    wrap: Callable[[Any, Gateway, Owner], Any]
+    format: str | None  # if it speaks only one
+
+
 def wrapped_copy(client: Any, gateway: Gateway, owner: Owner) -> Any:
     if wrapping_of(client):
         raise ConfigError("this client is wrapped already")
-    modules = [kind.__module__ for kind in type(client).__mro__]
-    make = next((make for name, make in _LIBRARIES.items() for each in modules if f"{each}.".startswith(name)), None)
-    return (make or _sdk_or_http)(client, gateway, owner)
+    return library_of(client).wrap(client, gateway, owner)
+
+
+def library_of(client: Any) -> Library:
+    modules = [f"{kind.__module__}." for kind in type(client).__mro__]
+    found = (library for name, library in _LIBRARIES.items() for each in modules if each.startswith(name))
+    return next(found, Library(_sdk_or_http, None))
 
 
 def wrapping_of(client: Any) -> Wrapped | None:
@@ -124,8 +134,9 @@ def _boto3(client: Any, gateway: Gateway, owner: Owner) -> Any:
 
 
 # By the start of the name of a module that defines the client's class, or one of its bases.
-_LIBRARIES: dict[str, Callable[[Any, Gateway, Owner], Any]] = {
-    "google.genai.": _google_genai,
-    "ollama.": _ollama,
-    "botocore.": _boto3,
+_LIBRARIES = {
+    "anthropic.": Library(_sdk_or_http, "anthropic"),
+    "google.genai.": Library(_google_genai, "gemini"),
+    "ollama.": Library(_ollama, "ollama"),
+    "botocore.": Library(_boto3, "bedrock-converse"),
 }

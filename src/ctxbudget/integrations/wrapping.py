@@ -6,8 +6,9 @@ import httpx2
 
 from ctxbudget.conversation import Conversation
 from ctxbudget.errors import ConfigError
+from ctxbudget.formats import FORMATS
 from ctxbudget.integrations.gateway import Gateway
-from ctxbudget.integrations.sdks import wrapped_copy, wrapping_of
+from ctxbudget.integrations.sdks import library_of, wrapped_copy, wrapping_of
 from ctxbudget.integrations.tenancy import Owner
 
 C = TypeVar("C")
@@ -68,6 +69,7 @@ def conversation_of(client: Any, name: str | None = None) -> Conversation:
     """
     for conversation, named in conversations_of(client, name):
         if named:
+            conversation.engine.histories.expected = FORMATS.get(library_of(client).format or "")
             return conversation
     raise ConfigError(
         "this client's conversation has no name: pass id= to wrap, or call conversation_of(client, name) "

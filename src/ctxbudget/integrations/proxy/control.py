@@ -22,6 +22,7 @@ from ctxbudget.integrations.proxy.metrics import Metrics
 from ctxbudget.store import Scope
 
 MARK = "/_ctxbudget/"
+_UNKNOWN = "this credential has no conversation of that name"
 
 
 class Control:
@@ -53,11 +54,13 @@ class Control:
                 return _recall(self._conversation(request, name), ref, request)
             case "GET", "conversations", name:
                 chat = self._conversation(request, name)
-                return _json({"facts": dict(chat.facts), "usage": asdict(chat.usage)})
+                facts, usage = dict(chat.facts), chat.usage
+                note = {} if facts or usage.requests else {"note": _UNKNOWN}
+                return _json({"facts": facts, "usage": asdict(usage), **note})
             case "DELETE", "conversations", name:
                 _, scope = self._locate(request, name)
                 if not self._store.delete(scope.name, scope.tenant):
-                    return _missing("nothing was deleted: this credential has no conversation of that name")
+                    return _missing(f"nothing was deleted: {_UNKNOWN}")
             case "PUT", "conversations", name, "facts", key:
                 if not isinstance(fact := jsonio.loads(body), dict) or "text" not in fact:
                     raise InputError('send the fact as {"text": "..."}')
