@@ -402,6 +402,18 @@ def test_replies_that_recur_cost_a_new_process_no_compaction_and_no_summary(name
     assert list(sent(restarts=True)) == list(sent(restarts=False))
 
 
+def test_a_conversation_builds_on_its_own_checkpoint_and_not_on_a_look_alikes_later_range(model):
+    def run(name, steps):
+        return request(user(f"{name} here."), filler(steps))
+
+    model.chat().fit(run("Ann", 36))
+    model.chat().fit(run("Bob", 36))
+    model.chat().fit(run("Ann", 62))
+    chat = model.chat()
+    assert "## Summary" in checkpoint_of(chat.fit(run("Bob", 63)))
+    assert chat.report.reason == "the request reached the trigger"
+
+
 def test_a_summary_stays_with_the_variables_of_a_stored_prompt():
     def summarize(body):
         text = {"type": "output_text", "text": f"In ward {body['prompt']['variables']['ward']}."}

@@ -283,8 +283,9 @@ class Engine:
         while True:
             lookup = self._look_up(history, window, inputs.now)
             inputs = self._measured(history, turn, window)
-            if lookup.alike and inputs.wanted(history.layout, inputs.now, inputs.scale, inputs.strategy):
-                history.take(*lookup.alike)
+            alike = None if history.layout.plan.folds else lookup.alike  # its own checkpoint is the better start
+            if alike and inputs.wanted(history.layout, inputs.now, inputs.scale, inputs.strategy):
+                history.take(*alike)
                 inputs = self._measured(history, turn, window)
             if not inputs.has_work():
                 return inputs, None
