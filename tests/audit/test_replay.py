@@ -12,7 +12,7 @@ from ctxbudget.audit.run import audit, sources
 from ctxbudget.config import load_config
 from ctxbudget.errors import InputError
 from ctxbudget.jsonio import loads
-from tests.support.logs import EXAMPLE, chat, every_kind, words, write
+from tests.support.logs import EXAMPLE, chat, every_kind, pair, words, write
 
 
 def replayed(path, window, strategy="window", **compaction):
@@ -117,3 +117,11 @@ def test_no_model_is_called_though_one_is_configured(tmp_path, monkeypatch):
     config["providers"] = {"own": {"base_url": "http://127.0.0.1:9"}}
     (only,) = replay_all(sources([EXAMPLE]), Options(load_config(config), 8000))
     assert Comparison().add(only["window"]).summaries
+
+
+def test_a_summary_of_the_history_alone_is_billed_for_that_history_without_the_cache(tmp_path):
+    pairs = [pair(chat(turns, "#" + words(200), system=f"It is 10:{turns}."), 0) for turns in range(30)]
+    steps, _ = replayed(write(tmp_path / "chat", [each | {"conversation": "a"} for each in pairs]), 4000)
+    summaries = [each for step in steps for each in step.summaries]
+    assert len(summaries) > 1
+    assert all(each.total > 1000 > each.cached for each in summaries)

@@ -215,9 +215,11 @@ class _Fitting:
         history = self.history
         limit, messages = history.format.output_limit(body), history.format.messages(body)
         length = SUMMARY if limit is None else min(SUMMARY, limit // 3)
-        tally, told = history.layout.tally, messages[history.format.lead(messages) : -1]
-        if not self.billing.has_sent:  # the range was never sent whole, and may have been pruned to fit
-            tally = tally.empty()
+        tally, lead = history.layout.tally, history.format.lead(messages)
+        told = messages[lead:-1]
+        # The range may be a transcript inside the one message; or it was never sent whole, and may have been pruned.
+        if not (told and self.billing.has_sent):
+            tally, told = Tally(tally.route, history.format.header(body, messages[:lead])), told or messages[lead:]
             tally.extend(map(history.format.item, told))
         self.summaries.append(self.billing.summary(self._last[1], body, tally, len(told), length))
         return Reply(text=" the" * length, finished=True)
