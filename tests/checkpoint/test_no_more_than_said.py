@@ -125,7 +125,7 @@ def test_a_refusal_is_quoted_once_and_also_from_the_end_of_a_long_sentence(check
 def test_an_outcome_in_unknown_words_that_has_a_gap_does_not_read_as_done(checkpoint):
     text = checkpoint(user("Go."), step(1, f"{PLEASANT} Hyvitystä ei tehty. {PLEASANT}", "refund", order=1))
     assert "…" in line_with(text, "order=1")
-    assert "gap may have been refused" in text
+    assert "may hide how its call ended" in text
 
 
 @pytest.mark.parametrize("form", ["Context: {}\nQuestion: How?", "## Question\nHow?\n\n## Context\n{}"])

@@ -103,7 +103,7 @@ class ActionLog:
                 lines.setdefault(step.after, []).append(line.replace(f"{self.root}/", "…/") if self.root else line)
                 doubtful |= step.kind in _IN_WORDS and GAP in line and step.tool not in _KNOWN
         if doubtful:
-            lines.setdefault(0, []).insert(0, "A call whose result has a gap may have been refused there.\n")
+            lines.setdefault(0, []).insert(0, "A gap in a result may hide how its call ended.\n")
         if any("…/" in line for each in lines.values() for line in each) and self.root:
             lines.setdefault(0, []).insert(0, f"Paths that start with …/ are under {code(self.root)}.\n")
         return lines
