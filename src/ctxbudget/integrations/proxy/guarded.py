@@ -92,13 +92,13 @@ class GuardedStore:
         self._later(partial(self._store.note, scope, key, value))
 
     def commit(self, scope: Scope, entries: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
-        return self._writes.call(self._commit, scope, entries, expect)
+        return self._writes.call(lambda: self._in_turn(self._store.commit, scope, entries, expect))
 
-    def _commit(self, scope: Scope, entries: Mapping[str, bytes], expect: Mapping[str, bytes | None]) -> bool:
+    def _in_turn(self, write: Callable[..., T], *arguments: Any) -> T:
         if not self._writers.acquire(timeout=WAIT):
             raise StoreError("the store is too slow to take more writes")
         try:
-            return self._store.commit(scope, entries, expect)
+            return write(*arguments)
         finally:
             self._writers.release()
 
@@ -128,11 +128,11 @@ class GuardedStore:
 
     def delete(self, name: str, tenant: str | None = None) -> int:
         self._catch_up()
-        return self._store.delete(name, tenant)
+        return self._in_turn(self._store.delete, name, tenant)
 
     def delete_before(self, time: datetime) -> int:
         self._catch_up()
-        return self._store.delete_before(time)
+        return self._in_turn(self._store.delete_before, time)
 
     def close(self) -> None:
         self._catch_up()
