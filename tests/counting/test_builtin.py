@@ -209,16 +209,30 @@ def test_a_process_that_is_still_counting_after_a_while_loads_once_unless_it_kno
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
 def test_a_process_that_was_forked_during_a_load_can_load():
     script = """
-import os, signal
+import os, signal, sys, threading, time
 from ctxbudget.counting import builtin
+encoder, importing = builtin.Encoder("cl100k_base"), threading.Event()
+def dawdle(event, details):
+    if event == "exec" and "tiktoken" in getattr(details[0], "co_filename", "") and not importing.is_set():
+        importing.set()
+        time.sleep(0.3)
+sys.addaudithook(dawdle)
 builtin.expect(builtin.LITTLE)
-with builtin._loading:
-    if not os.fork():
-        signal.alarm(60)
-        os._exit(builtin.Encoder("cl100k_base").count("Hello, world"))
+threading.Thread(target=encoder.load).start()
+assert importing.wait(60)
+if not os.fork():
+    signal.alarm(30)
+    os._exit(builtin.Encoder("cl100k_base").count("Hello, world"))
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "3\n"
+
+
+def test_counting_goes_on_where_no_thread_can_start(loaded, monkeypatch):
+    monkeypatch.setattr(builtin, "A_WHILE", -1)
+    with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError("can't start new thread")) as start:
+        assert builtin.Encoder("cl100k_base").count("Hello, world") == 3
+    assert start.called
 
 
 @pytest.mark.parametrize("name", NAMES)

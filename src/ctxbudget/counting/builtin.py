@@ -8,6 +8,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sized
+from contextlib import suppress
 from functools import cache
 
 from ctxbudget.counting import engines
@@ -17,21 +18,31 @@ from ctxbudget.counting.runs import skipping_runs
 LITTLE = 2_000_000  # the work allowed to the first engine. Ordinary text is three times as much work as it is long
 MUCH = 12_000_000  # characters, on which tiktoken loses about the time that tokenizers takes to load
 A_WHILE = 0.5  # seconds
+FORK_WAIT = 10  # seconds. The load may itself need a lock that another library holds for the fork
 
 _TROUBLE = TooMuch, TypeError, UnicodeEncodeError  # the last two are how engines refuse a surrogate
 
 _expected = 0
-_loading = threading.Lock()  # two loads at once would double the peak of memory
+_loading = threading.RLock()  # two loads at once would double the peak of memory
 
 
-def _unlock() -> None:
-    """The thread that was loading is not in a forked process."""
+def _before_fork() -> None:
+    """A child that was forked during a load would wait for ever for the locks that the loading thread holds."""
+    _loading.acquire(timeout=FORK_WAIT)
+
+
+def _after_fork() -> None:
+    with suppress(RuntimeError):  # the wait ran out
+        _loading.release()
+
+
+def _in_child() -> None:
     global _loading
-    _loading = threading.Lock()
+    _loading = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
 
 
 def expect(characters: int) -> None:
@@ -54,7 +65,8 @@ class Encoder:
 
         def encode(text: str) -> Sized:
             if not _expected and time.monotonic() > due and once.acquire(blocking=False):
-                threading.Thread(target=self.load, name="ctxbudget-tokenizer", daemon=True).start()
+                with suppress(RuntimeError):  # no thread can start, as while Python exits
+                    threading.Thread(target=self.load, name="ctxbudget-tokenizer", daemon=True).start()
             return first.encode(text)
 
         self.engine = first._replace(encode=encode)
