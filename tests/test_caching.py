@@ -48,10 +48,11 @@ def test_the_library_writes_nothing_and_kept_answers_are_the_catalogues(python, 
     "spoil",
     [
         lambda content: content[:-9],
-        lambda content: content.replace(b"\n(", b"\n(1"),
+        lambda content: content.replace(b'"input":', b'"input":9'),
+        lambda content: content.replace(b'"listed":["', b'"listed":["\xff'),
         lambda content: content + b" " * caching.MOST_BYTES,
     ],
-    ids=["cut short", "of another version", "too large"],
+    ids=["cut short", "a wrong digit", "not UTF-8", "too large"],
 )
 def test_a_spoilt_file_is_mended(python, tmp_path, spoil):
     first = python("-c", KEEPING).stdout
@@ -59,6 +60,36 @@ def test_a_spoilt_file_is_mended(python, tmp_path, spoil):
     file.write_bytes(spoil(file.read_bytes()))
     assert python("-c", KEEPING).stdout == first
     assert python("-c", KEEPING).stdout == first.replace("True", "False")
+
+
+def test_answers_of_another_version_are_not_used(python):
+    first = python("-c", KEEPING).stdout
+    assert python("-c", PRICE.format("caching.keep_answers(); caching.version_of = lambda: 1")).stdout == first
+
+
+def test_a_process_that_is_asked_about_any_number_of_models_keeps_the_file_small(python, tmp_path):
+    asking = "caching.keep_answers(); [window_of(str(n) * n, None) for n in (100_000, *range(1000))]"
+    python("-c", PRICE.format(asking))
+    (file,) = tmp_path.rglob("prices")
+    assert caching.MOST_BYTES < file.stat().st_size <= caching.MOST_BYTES + caching.LONGEST_LINE + 1
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="every user has a home")
+@pytest.mark.parametrize("command", ["audit", "usage"])
+def test_a_user_with_no_home_gets_the_same_report(python, tmp_path, command):
+    homeless = f"""
+import os, pwd, sys
+from ctxbudget.__main__ import main
+os.chdir({str(tmp_path)!r})
+del os.environ["HOME"], os.environ["XDG_CACHE_HOME"]
+pwd.getpwuid = {{}}.__getitem__
+sys.exit(main())
+"""
+    reply = {"model": "gpt-4o", "choices": [], "usage": {"prompt_tokens": 90, "completion_tokens": 9}}
+    request = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}]}
+    (log := tmp_path / "log.jsonl").write_text(json.dumps({"request": request, "response": reply}))
+    arguments = command, str(log), "--json"
+    assert python("-c", homeless, *arguments).stdout == python("-m", "ctxbudget", *arguments).stdout
 
 
 def test_a_command_that_is_run_again_imports_neither_the_catalogue_nor_a_tokenizer(python, tmp_path):

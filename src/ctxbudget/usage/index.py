@@ -101,8 +101,8 @@ class Index:
         self._run("DELETE FROM pieces WHERE rowid = ?", (number,))
 
 
-def default_index() -> Path:
-    """The file in the user's cache folder that `ctxbudget usage` keeps its index in."""
+def default_index() -> Path | None:
+    """The file in the user's cache folder that `ctxbudget usage` keeps its index in. None for a user with no home."""
     return cache_file("usage.db")
 
 
