@@ -37,7 +37,7 @@ _LOCAL_PORTS = {"ollama": "11434", "lmstudio": "1234"}
 _SYSTEM = Path("/etc/codex")
 # Codex takes a base URL only as an argument, but can take a header from a variable.
 _SECRET = "CTXBUDGET_SECRET"
-_PROJECT = "OPENAI_PROJECT"  # its built-in provider can be given no new header, and sends this as OpenAI-Project
+_CARRIERS = ("OPENAI_PROJECT", "OPENAI_ORGANIZATION")  # its built-in provider takes no new header, but sends these
 
 
 def limits(
@@ -82,7 +82,8 @@ def launch(start: Start) -> Launch:
         with suppress(CannotRoute):
             overrides += [] if "." in other else _overrides(start, home, config, other)
     if any(word.startswith("openai_base_url=") for word in overrides):
-        variables[_PROJECT] = start.secret + start.environment.get(_PROJECT, "").strip()
+        carrier = _carrier(home)
+        variables[carrier] = start.secret + start.environment.get(carrier, "").strip()
     # A subcommand's own -c options replace those before it, so ours go beside the user's last.
     at = max((place.stop for place, _ in start.options("-c", "--config")), default=0)
     models = read_settings(home / str(config.get("model_catalog_json") or "models_cache.json")).get("models") or ()
@@ -95,11 +96,10 @@ def _overrides(start: Start, home: Path, config: Mapping[str, Any], name: str) -
     import json
 
     if name == "openai":
-        if _PROJECT in variables_in(home / ".env"):  # which would replace ours
-            raise CannotRoute(f"{home / '.env'} sets {_PROJECT}; export it instead")
+        carrier = _carrier(home)
         url = config.get("openai_base_url") or _default_url(start, home, config)
-        own = setting(config, "shell_environment_policy", "set", _PROJECT) or start.environment.get(_PROJECT, "")
-        for_commands = f"shell_environment_policy.set.{_PROJECT}={json.dumps(own)}"
+        own = setting(config, "shell_environment_policy", "set", carrier) or start.environment.get(carrier, "")
+        for_commands = f"shell_environment_policy.set.{carrier}={json.dumps(own)}"
         return ["-c", f"openai_base_url={json.dumps(start.route_signed(url))}", "-c", for_commands]
     provider = table(config, "model_providers", name)
     if "bedrock" in name and not provider.get("env_key"):
@@ -118,6 +118,14 @@ def _overrides(start: Start, home: Path, config: Mapping[str, Any], name: str) -
         "-c",
         f"model_providers.{name}.env_http_headers.{header}",
     ]
+
+
+def _carrier(home: Path) -> str:
+    """The variable that takes the secret for the built-in provider. Codex's own .env file would replace our value."""
+    taken = variables_in(home / ".env")
+    if not (free := [name for name in _CARRIERS if name not in taken]):
+        raise CannotRoute(f"{home / '.env'} sets both {' and '.join(_CARRIERS)}; export one of them instead")
+    return free[0]
 
 
 def _config(start: Start, home: Path) -> dict[str, Any]:

@@ -202,7 +202,7 @@ def test_a_request_tells_its_agent_s_limits(agent, model, beta, expected):
         ("claude", {}, {"ANTHROPIC_BASE_URL": "gateway.example"}, "not an http"),
         ("claude", {}, {"ANTHROPIC_BASE_URL": "https://me:hunter2@gateway.example"}, "password"),
         ("codex", {}, {}, "codex login"),
-        ("codex", {"home/.codex/.env": "OPENAI_PROJECT=proj_7"}, {}, "export it instead"),
+        ("codex", {"home/.codex/.env": "OPENAI_PROJECT=proj_7\nOPENAI_ORGANIZATION=org_7"}, {}, "export one of them"),
         ("codex --remote ws://localhost:1", {}, {}, "outside this command"),
         ("gemini", {"home/.gemini/settings.json": GOOGLE_SIGN_IN}, {}, "Google sign-in"),
         ("qwen", {}, {"QWEN_SANDBOX": "docker"}, "container"),

@@ -96,7 +96,9 @@ def test_codex_reads_back_what_was_cut_with_encrypted_reasoning(tmp_path):
 
 
 @needs("codex")
-@pytest.mark.parametrize(("provider_name", "project"), [("openai", None), ("openai", "proj_7"), ("my.own", None)])
+@pytest.mark.parametrize(
+    ("provider_name", "project"), [("openai", None), ("openai", "proj_7"), ("openai", "in_dotenv"), ("my.own", None)]
+)
 def test_codex_signs_its_requests_and_neither_the_upstream_nor_its_arguments_get_the_secret(
     tmp_path, provider_name, project
 ):
@@ -110,7 +112,11 @@ def test_codex_signs_its_requests_and_neither_the_upstream_nor_its_arguments_get
         own = f'[model_providers."my.own"]\nname = "own"\nbase_url = "{server.url}/v1"\nenv_key = "OPENAI_API_KEY"\n'
         config = machine.settings[path := machine.home / ".codex/config.toml"].replace("test", provider_name, 1)
         path.write_text(f'openai_base_url = "{server.url}/v1"\n{config}{own}')
-        machine.environment |= {"CODEX_API_KEY": "fake-key"} | ({"OPENAI_PROJECT": project} if project else {})
+        machine.environment |= {"CODEX_API_KEY": "fake-key"}
+        if project == "in_dotenv":
+            path.with_name(".env").write_text(f"OPENAI_PROJECT={project}\n")
+        elif project:
+            machine.environment |= {"OPENAI_PROJECT": project}
         done = machine.run("--", *CODEX, TASK)
     seen, secret, arguments = re.search(r"\[(\w*)\] \((\w+)\) (.*)", done.stdout).groups()
     assert (seen, "ctxbudget: 2 requests" in done.stderr) == (project or "", True)
