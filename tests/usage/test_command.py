@@ -47,7 +47,8 @@ def test_one_word_shows_each_day_and_says_what_it_found(run, logs):
     out, err = run()
     assert err == f"ctxbudget: found Claude Code: 2 files in {logs}\n"
     assert [line.split()[0] for line in out.splitlines()][1:4] == ["2026-03-04", "2026-03-08", "2026-04-01"]
-    assert out.splitlines()[-1].split() == ["Total", "3", "7,000", "0", "0", "300", "$0.0205"]
+    assert out.splitlines()[-2].split() == ["Total", "3", "7,000", "0", "0", "300", "$0.0205"]
+    assert "include summaries" in out.splitlines()[-1]
 
 
 @pytest.mark.parametrize(
@@ -135,8 +136,8 @@ def test_half_a_character_in_a_name_loses_nothing(run, home):
 def test_a_long_ranking_is_cut_and_still_adds_up(run, home):
     for number in range(33):
         write(home / f"logs/{number}.jsonl", [reply(number, 10, session=f"s{number}")])
-    assert run("logs", "--by", "conversation").out.splitlines()[-3].split()[:5] == ["3", "more", "(--all)", "3", "30"]
-    assert len(run("logs", "--by", "conversation", "--all").out.splitlines()) == 36
+    assert run("logs", "--by", "conversation").out.splitlines()[31].split()[:5] == ["3", "more", "(--all)", "3", "30"]
+    assert len(run("logs", "--by", "conversation", "--all").out.splitlines()) == 39
 
 
 def test_a_log_can_be_piped_in(run, monkeypatch):

@@ -12,12 +12,18 @@ from itertools import accumulate, groupby, pairwise
 from ctxbudget.audit.aged import aged_history
 from ctxbudget.audit.cost import Stake, add
 from ctxbudget.audit.rows import Audited, Result, Row
+from ctxbudget.logs import AGENTS
 
 REPEAT = 200  # tokens; shorter results are often the same without being waste
 CACHEABLE = 2048  # providers cache nothing shorter, and cache in blocks
 CACHE_SECONDS, LONG_CACHE_SECONDS = 300, 3600
 FAIR_CHANCE = 3  # requests that a tool must be offered in before it counts as never called
 
+_OVERSIZED = "Have the tool filter or page its output, or pass it through `ctxbudget.clamp`."
+_OVERSIZED_IN_AGENT = (
+    "Tell the agent to search first and read only the lines that it needs. Behind `ctxbudget run`, such results are "
+    "cut to `budget.max_tool_result`."
+)
 _SHARES = {
     "fixed": (
         "Fixed context is over budget",
@@ -124,7 +130,8 @@ def _occurrences(audited: Audited, carried: Carried) -> Iterator[Finding]:
             "`--strategy cost` would save about this much, net of cache writes and summaries, or less if the agent "
             "fetches things again. `ctxbudget replay --strategy cost` works it out request by request."
         )
-        yield Finding("aged_history", "", "Old history is paid for in every request", remedy, "rewrite").merge(saving)
+        title = "Old history is paid for in every request"
+        yield Finding("aged_history", "", title, remedy, "suggested compaction").merge(saving)
     yield from (finding for _, finding in cache_breaks(audited.requests))
     for row in audited.requests:
         if row.truncated:
@@ -181,8 +188,8 @@ def oversized(audited: Audited) -> Iterator[tuple[Result, int]]:
 
 
 def _wasteful_results(audited: Audited, carried: Carried) -> Iterator[Finding]:
+    remedy = _OVERSIZED_IN_AGENT if audited.source in AGENTS else _OVERSIZED
     for result, limit in oversized(audited):
-        remedy = "Have the tool filter or page its output, or pass it through `ctxbudget.clamp`."
         finding = Finding("oversized_results", result.tool, f"Oversized results from {result.tool}", remedy, "result")
         yield finding.add(1, *carried.of(result, result.tokens - limit))
     for result in audited.results:

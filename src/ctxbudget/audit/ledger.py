@@ -11,6 +11,7 @@ from ctxbudget.audit.cost import Charge, Pricer, key_of
 from ctxbudget.audit.options import Options
 from ctxbudget.audit.rows import Audited, Change, Failure, Row
 from ctxbudget.errors import InputError
+from ctxbudget.formats.view import Usage
 from ctxbudget.meter import Route
 from ctxbudget.store import LedgerRow, Scope, Store, open_store
 from ctxbudget.usage import is_store, store_label
@@ -99,6 +100,11 @@ class Stored:
         logged.summaries = [*map(matched, logged.summaries), *own]
         if logged.proxied:  # the store has each of the calls that the log has only a sum of
             logged.summaries = [charge for charge in logged.summaries if not charge.rest]
+
+    def window(self, id: str, time: float | None, usage: Usage) -> int | None:
+        """That the proxy kept a logged request to."""
+        found = self._twins.find(key_of(id), time, usage)
+        return found[0].policy.budget.window if found and found[0].policy else None
 
     def rest(self) -> Iterator[Audited]:
         for audited in self._conversations:

@@ -10,6 +10,7 @@ from ctxbudget.errors import ConfigError
 from ctxbudget.logs import Hints, Setup
 from ctxbudget.meter import Route
 from ctxbudget.usage import Period
+from ctxbudget.usage.chosen import Chosen
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,6 +26,7 @@ class Options:
     price_as: str | None = None
     show_content: bool = False
     period: Period = Period()  # noqa: RUF009  # it is frozen
+    only: Chosen | None = None  # the one conversation that was asked for
 
     def __post_init__(self) -> None:
         for name, value, least in (("window", self.window, 1), ("trim_fixed", self.trim_fixed, 0)):

@@ -13,8 +13,9 @@ from typing import Any
 from msgspec import Struct, field
 
 from ctxbudget.audit.cost import add
+from ctxbudget.audit.ledger import Stored
 from ctxbudget.audit.options import Options
-from ctxbudget.audit.run import apply
+from ctxbudget.audit.run import apply, logs_in, stored_in
 from ctxbudget.audit.walk import omitted_fixed, reply_tokens
 from ctxbudget.compaction.strategies import STRATEGIES
 from ctxbudget.compaction.strategies.cache import HOUR, LOOKBACK, MINUTES, Cache, is_marked
@@ -24,7 +25,7 @@ from ctxbudget.counting import count
 from ctxbudget.engine.fitted import CallContext
 from ctxbudget.engine.history import History
 from ctxbudget.engine.report import Report
-from ctxbudget.errors import CannotFit, ConfigError, InputError
+from ctxbudget.errors import CannotFit, InputError
 from ctxbudget.formats import FORMATS
 from ctxbudget.formats.view import Item, Reply, Usage
 from ctxbudget.jsonio import Json
@@ -32,6 +33,7 @@ from ctxbudget.logs import Request, Transcript
 from ctxbudget.meter import Reading, Tally
 from ctxbudget.meter.identity import shared_start
 from ctxbudget.usage import Skipped, Source
+from ctxbudget.usage.pieces import key_of
 
 CACHED_WEIGHT = 0.1  # what a cached token counts for, where prices are left out of it
 MOST_PADDING = 10_000_000  # words
@@ -77,6 +79,19 @@ class Side(Struct):
         self.over_window += sent.total > window
 
 
+class Logged(Struct):
+    """What the log's own usage says."""
+
+    cost_usd: float | None = 0.0  # with the agent's summaries and side calls
+    input_tokens: int = 0  # without them
+    counted_tokens: int = 0  # the local count of the same requests
+
+    def add(self, more: "Logged") -> None:
+        self.cost_usd = add(self.cost_usd, more.cost_usd)
+        self.input_tokens += more.input_tokens
+        self.counted_tokens += more.counted_tokens
+
+
 class Replayed(Struct):
     id: str
     file: str
@@ -86,6 +101,7 @@ class Replayed(Struct):
     fixed_inferred: bool
     requests: list[Step]
     strategy: str
+    logged: Logged
 
 
 class Comparison(Struct):
@@ -99,8 +115,10 @@ class Comparison(Struct):
     removed_tokens: int = 0  # from each conversation's last request
     before: Side = field(default_factory=Side)
     after: Side = field(default_factory=Side)
+    logged: Logged = field(default_factory=Logged)
 
     def add(self, replayed: Replayed) -> "Comparison":
+        self.logged.add(replayed.logged)
         for step in replayed.requests:
             self.requests += 1
             self.clamped += step.clamped
@@ -124,24 +142,45 @@ def replay_all(
 ) -> Iterator[dict[str, Replayed] | Skipped]:
     """Each conversation under the configured strategy, and then under the others if they are to be compared.
 
-    A request that several logs hold, as a fork holds its parent's, is a step only of the first.
+    A request that several logs hold, as a fork holds its parent's, is a step only of the one that began first.
+    A store gives only the window of a session that ran behind ctxbudget.
     """
-    replay = partial(_replay, set[str](), compare)
-    for source in found:
-        if source.store:
-            raise InputError("a store has no messages to replay; use `ctxbudget audit` for a store")
+    if not (logs := logs_in(found)) and found:
+        raise InputError("a store has no messages to replay; use `ctxbudget audit` for a store")
+    skipped: list[Skipped] = []
+    counted = set(options.only.inherited if options.only else ())
+    replay = partial(_replay, counted, stored_in(found, options, skipped), compare)
+    yield from skipped
+    for source in logs:
         yield from apply(replay, source, options)
 
 
 def _replay(
-    counted: set[str], compare: bool, transcript: Transcript, file: str, options: Options
+    counted: set[bytes], stored: Stored, compare: bool, transcript: Transcript, file: str, options: Options
 ) -> dict[str, Replayed]:
     if not (requests := [request for request in transcript.requests if request.kind != "summary"]):
         raise InputError("holds only summaries")
     setup = requests[-1].setup
     route = options.route(setup)
-    if (policy := options.policy(route, setup.window)) is None:
-        raise ConfigError(f"{file}: {options.no_window(route.model)}")
+    kept_to = (stored.window(each.key, each.time, each.reply.usage) for each in requests[::-1] if each.reply.usage)
+    if (policy := options.policy(route, next(filter(None, kept_to), setup.window))) is None:
+        raise InputError(options.no_window(route.model))
+    logged = Logged()
+
+    def is_new(request: Request) -> bool:
+        """If so, its bill is added."""
+        if request.key and (key := key_of(request.key)) in counted:
+            return False
+        if request.key:
+            counted.add(key)
+        if (usage := request.reply.usage) and usage.prompt:
+            its = options.route(request.setup)
+            logged.add(Logged(its.prices.cost(usage, its.model, its.provider, request.time or None)))
+        return True
+
+    for request in transcript.requests:
+        if request.kind == "summary":
+            is_new(request)
     window, padding = policy.budget.window, _padding(requests, options)
     settings: dict[str, Any] = {"summarization_provider": "", "summarization_model": ""}  # so that nothing is called
     if route.compaction.cache_seconds is None and is_marked(route, setup.format):
@@ -152,15 +191,16 @@ def _replay(
     original, chosen = _Billing(), route.compaction.strategy
     sides = {name: _Fitting(options, window, name) for name in (chosen, *(STRATEGIES if compare else ()))}
     replays = {
-        name: Replayed(transcript.id, file, route.model, window, policy.trigger, bool(padding), [], name)
+        name: Replayed(transcript.id, file, route.model, window, policy.trigger, bool(padding), [], name, logged)
         for name in sides
     }
     for number, (request, body, unchanged) in enumerate(_bodies(requests, padding), 1):
         reports = [side.fit(request, body, unchanged) for side in sides.values()]
         given = sides[chosen].history.tally
         output = reply_tokens(request, given)
-        before, new = original.send(request, body, given, output), not request.key or request.key not in counted
-        counted.add(request.key)
+        before, new = original.send(request, body, given, output), is_new(request)
+        if new and request.reply.context:
+            logged.add(Logged(0.0, request.reply.context, before.total))
         for (name, side), report in zip(sides.items(), reports, strict=True):
             if report is None:
                 step = Step(number, before, None)

@@ -178,7 +178,7 @@ class Report:
         if not charge.key:
             return True
         bucket, key = self._keys[charge.key % 4096], charge.key.to_bytes(8)
-        if key in bucket:
+        if key in bucket or (self.options.only and key in self.options.only.inherited):
             return False
         bucket += key
         return True

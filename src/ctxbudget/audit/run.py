@@ -1,7 +1,7 @@
 """Audits files and folders, here or on any executor.
 
 A file that was named must be readable; one that was found in a folder is skipped and reported. Files are counted in
-the order given, whichever finishes first, and only a few are under way at a time, which bounds the memory.
+a fixed order, whichever finishes first, and only a few are under way at a time, which bounds the memory.
 """
 
 import os
@@ -20,8 +20,9 @@ from ctxbudget.audit.rows import Audited
 from ctxbudget.audit.walk import walk
 from ctxbudget.config import ConfigSource, load_config
 from ctxbudget.errors import ConfigError, CtxBudgetError, InputError
-from ctxbudget.logs import Damage, NotALog, Transcript, label, naming, read, scan
+from ctxbudget.logs import STDIN, Damage, NotALog, Transcript, beginning, label, naming, read, scan
 from ctxbudget.usage import Period, Skipped, Source, day_of, find_sources, store_label
+from ctxbudget.usage.copies import precedence
 from ctxbudget.usage.sources import PathLike
 
 AHEAD = 64  # files handed to the executor beyond the one that is awaited
@@ -75,35 +76,58 @@ def run(
         raise ConfigError(f"no price is known for the model {options.price_as!r}")
     report = Report(options)
 
-    def readable(outcomes: Iterable[Audited | Skipped]) -> Iterator[Audited]:
-        for outcome in outcomes:
-            if isinstance(outcome, Skipped):
-                report.skipped.append(outcome)
-            else:
-                yield outcome
-
     def count(audited: Audited) -> None:
         if (totals := report.add(audited)) and each:
             each(audited, totals)
 
-    stored = Stored([one for source in found if source.store for one in readable(_ledger(source, options))])
-    for source, outcomes in _outcomes([source for source in found if not source.store], options, executor):
-        for audited in readable(outcomes):
+    stored = stored_in(found, options, report.skipped)
+    for source, outcomes in _outcomes(logs_in(found), options, executor):
+        for audited in _readable(outcomes, report.skipped):
             stored.match(audited)
             count(audited)
         if progress:
             progress(source.size)
     for audited in stored.rest():
-        count(audited)
+        if options.only is None or options.only.id == audited.id:
+            count(audited)
     if not report.conversations:
         raise _none_in_period(options.period, report) if options.period else nothing_in(found, report.skipped)
     return report
 
 
+def stored_in(found: Sequence[Source], options: Options, skipped: list[Skipped]) -> Stored:
+    return Stored([one for source in found if source.store for one in _readable(_ledger(source, options), skipped)])
+
+
+def logs_in(found: Sequence[Source]) -> list[Source]:
+    """In the order that gives a request which several of them hold to the same one as `usage` does."""
+
+    def key(source: Source) -> tuple[float, str]:
+        kind, began = "", 0.0
+        if source.path != STDIN and Path(source.path).is_file():  # a pipe can be read only once
+            with suppress(InputError, OSError, UnicodeError, OverflowError):  # it is reported when the file is read
+                kind, began = beginning(source.path)
+        return precedence(kind, began, source.path)
+
+    logs = [source for source in found if not source.store]
+    return sorted(logs, key=key) if len(logs) > 1 else logs
+
+
 def apply(use: Callable[[Transcript, str, Options], T], source: Source, options: Options) -> Iterator[T | Skipped]:
     """What `use` makes of each conversation in a file."""
-    file, hints = label(source.path), options.hints
-    return attempt(source, lambda damage: (use(each, file, options) for each in read(source.path, damage, hints)))
+    file, only = label(source.path), options.only
+
+    def reading(damage: Damage) -> Iterator[T]:
+        for each in read(source.path, damage, options.hints):
+            if only is None or only.id in names_of(each, file):
+                yield use(each, file, options)
+
+    return attempt(source, reading)
+
+
+def names_of(transcript: Transcript, file: str) -> frozenset[str]:
+    """Of the conversations that `usage` counts its calls in."""
+    return frozenset(call.conversation or Path(file).name for call in transcript.calls())
 
 
 def attempt(source: Source, reading: Callable[[Damage], Iterable[T]]) -> Iterator[T | Skipped]:
@@ -129,6 +153,14 @@ def nothing_in(found: Sequence[Source], skipped: list[Skipped]) -> InputError:
         others = f"; nor do the other {len(found) - 1:,} files hold a conversation" if len(found) > 1 else ""
         return InputError(f"{first.file}: {first.reason}{others}")
     return InputError(f"{store_label(label(found[0].path))}: holds no requests" if found else "no log was found")
+
+
+def _readable(outcomes: Iterable[Audited | Skipped], skipped: list[Skipped]) -> Iterator[Audited]:
+    for outcome in outcomes:
+        if isinstance(outcome, Skipped):
+            skipped.append(outcome)
+        else:
+            yield outcome
 
 
 def _none_in_period(period: Period, report: Report) -> InputError:

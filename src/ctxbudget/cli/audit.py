@@ -18,7 +18,7 @@ ShowContent = Annotated[bool, flag("Show the start of the largest tool results."
 
 
 def audit(
-    paths: finding.Paths = (),
+    paths: finding.PathsOrId = (),
     since: finding.Since = None,
     until: finding.Until = None,
     window: shared.Window = None,
@@ -44,6 +44,7 @@ def audit(
     \b
     Examples:
       ctxbudget audit --since 7d --html report.html
+      ctxbudget audit 019d7e3e-fae8-7a02-86dc-fa6bbec0caab
       ctxbudget audit session.jsonl --window 128k
     """
     from ctxbudget.audit.export import CsvWriter, JsonWriter
@@ -52,7 +53,6 @@ def audit(
     from ctxbudget.render.audit import show_audit
     from ctxbudget.usage import Period
 
-    paths = finding.with_store(paths, store)
     piped = [as_json, html == "-", csv == "-"]
     if sum(piped) > 1:
         raise InputError("only one of --json, --html and --csv can write to standard output")
@@ -60,7 +60,7 @@ def audit(
         raise InputError(f"{html}: --html and --csv cannot write to the same file")
     asked = {"trim_fixed": trim_fixed or 0, "price_as": price_as, "show_content": show_content}
     options = shared.options(config, window, provider, model, format, period=Period(since, until), **asked)
-    found = finding.find(paths).sources
+    found, options = finding.find_chosen(paths, store, options)
     if not (found or paths):
         return 2  # `find` has said where it looked
     inputs = [source.path for source in found if source.named]

@@ -13,11 +13,13 @@ from typing import TYPE_CHECKING, Annotated
 import click
 
 from ctxbudget.cli.parameters import argument, option
-from ctxbudget.cli.shared import progress_bar, say
+from ctxbudget.cli.shared import INPUT_SUFFIXES, progress_bar, say
+from ctxbudget.errors import InputError
 from ctxbudget.render.words import counted, printable
 
 if TYPE_CHECKING:
-    from ctxbudget.usage import Found
+    from ctxbudget.audit.options import Options
+    from ctxbudget.usage import Found, Source
 
 PATIENCE = 0.5  # seconds
 
@@ -44,6 +46,14 @@ Paths = Annotated[
     argument(
         "[PATH]...",
         "Logs, folders or stores; - is standard input. By default, every agent's logs and ctxbudget's store.",
+    ),
+]
+PathsOrId = Annotated[
+    Sequence[str],
+    argument(
+        "[PATH]... [ID]",
+        "Logs, folders or stores; - is standard input. By default, every agent's logs and ctxbudget's store. "
+        "An ID from `usage --by conversation` picks that conversation from them.",
     ),
 ]
 Store = Annotated[str | None, option("STORE", "A SQLite path or a postgresql:// URL, read as one more PATH.")]
@@ -78,6 +88,22 @@ def find(paths: Sequence[str]) -> "Found":
             print(printable(f"  {place.title}: {place.path}"), file=sys.stderr)
         say("give the path of a log or a store, or start an agent with `ctxbudget run -- claude` and try again")
     return found
+
+
+def find_chosen(words: Sequence[str], store: str | None, options: "Options") -> tuple[list["Source"], "Options"]:
+    """As `find`, where a last word that names no file is the id of the one conversation that is wanted."""
+    from dataclasses import replace
+
+    from ctxbudget.usage import default_index
+    from ctxbudget.usage.chosen import choose
+
+    *paths, id = words or ["-"]
+    is_path = id in ("", "-") or "/" in id or os.sep in id or os.path.lexists(id)
+    if is_path or "-" in paths or (id.endswith(INPUT_SUFFIXES) and not paths):
+        return find(with_store(words, store)).sources, options
+    if not (chosen := choose(id, find(with_store(paths, store)).sources, options.config, default_index())):
+        raise InputError(f"{id}: No such file or directory, and no conversation in the logs has that id")
+    return chosen[1], replace(options, only=chosen[0])
 
 
 @contextmanager

@@ -1,10 +1,10 @@
 """`ctxbudget replay`."""
 
-from ctxbudget.cli import shared
+from ctxbudget.cli import finding, shared
 
 
 def replay(
-    paths: shared.Paths,
+    paths: finding.PathsOrId = (),
     window: shared.Window = None,
     strategy: shared.Strategy = None,
     as_json: shared.AsJson = False,
@@ -13,35 +13,38 @@ def replay(
     model: shared.Model = None,
     format: shared.Format = None,
     config: shared.ConfigFile = None,
-) -> None:
+) -> int:
     """Show what ctxbudget would have done to a saved conversation.
 
     Prints each request's size before and after fitting to the context window, and the cost. With a folder, several
-    files or --strategy, also compares what each strategy would have cost and removed. Calls no model.
+    logs or --strategy, also compares what each strategy would have cost and removed. Calls no model.
 
     \b
     Examples:
-      ctxbudget replay ~/.claude/projects
+      ctxbudget replay
+      ctxbudget replay 019d7e3e-fae8-7a02-86dc-fa6bbec0caab
       ctxbudget replay session.jsonl --strategy cost --window 128k
     """
     import dataclasses
     from collections import defaultdict
-    from pathlib import Path
 
     from msgspec import structs
 
     from ctxbudget.audit.replay import Comparison, replay_all
     from ctxbudget.audit.report import is_partial
-    from ctxbudget.audit.run import nothing_in, sources
+    from ctxbudget.audit.run import nothing_in
     from ctxbudget.render.replay import show_comparison, show_conversations, show_steps, show_strategies
     from ctxbudget.render.words import partial_totals
     from ctxbudget.usage import Skipped
 
-    options, found = shared.options(config, window, provider, model, format), sources(paths)
-    shared.expect_text_in(source.path for source in found)
+    found, options = finding.find_chosen(paths, None, shared.options(config, window, provider, model, format))
+    if not (found or paths):
+        return 2  # `find` has said where it looked
+    logs = [source.path for source in found if not source.store]
+    shared.expect_text_in(logs)
     if strategy:
         options = dataclasses.replace(options, config=options.config.with_compaction(strategy=strategy))
-    compare = bool(strategy) or len(found) > 1 or any(Path(each).is_dir() for each in paths)
+    compare = bool(strategy) or len(logs) > 1 or not all(source.named for source in found)
     replays, skipped, totals, strategies = [], [], Comparison(), defaultdict[str, Comparison](Comparison)
     with shared.progress_bar("Replaying", None):
         for each in replay_all(found, options, compare=compare):
@@ -62,7 +65,7 @@ def replay(
         shared.write_json(
             {"conversations": conversations, "totals": totals, "strategies": dict(strategies), **left_out}
         )
-        return
+        return 0
     if len(replays) == 1 or every:
         for replayed, _ in replays:
             show_steps(replayed, every=every)
@@ -72,3 +75,4 @@ def replay(
     show_strategies(strategies)
     if is_partial(skipped):
         print(partial_totals(sum(not each.unrelated for each in skipped)))
+    return 0

@@ -57,6 +57,7 @@ def ui(
             raise InputError(f"{path}: the page reads its logs again as they grow, so give a file and not a pipe")
     with finding.progress("Reading", sum(source.size for source in found.sources)) as advance:
         library = Library(paths, options, default_index(), advance)
+    shared.say_skipped([each for each in library.now.usage.skipped if each.whole and not each.unrelated], every=True)
     with closing(library), _listening(library, port) as server, suppress(KeyboardInterrupt):
         print(f"The page is at {server.url}", flush=True)
         shared.say("press Ctrl+C to stop")

@@ -1,5 +1,6 @@
 """`ctxbudget usage`."""
 
+import shlex
 import sys
 from contextlib import nullcontext
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 from ctxbudget.cli import finding, shared
 from ctxbudget.cli.parameters import flag, option
 from ctxbudget.errors import InputError
-from ctxbudget.render.words import counted
+from ctxbudget.render.words import counted, printable
 
 By = Annotated[
     str,
@@ -66,3 +67,8 @@ def usage(
         shared.write_json(usage_json(report))
     elif csv != "-":
         sys.stdout.write("".join(f"{line}\n" for line in usage_lines(report, every=every)))
+        if groups[0] == "conversation" and report.rows and "-" not in paths:
+            (id,) = next(iter(report.grouped("conversation")))
+            words = shlex.join([*("STORE_URL" if "://" in path else path for path in paths), id])
+            print(printable(f"To see what filled the costliest: ctxbudget audit {words}"))
+            print(printable(f"To see what ctxbudget would save: ctxbudget replay {words}"))

@@ -2,7 +2,7 @@
 
 from ctxbudget.logs.calls import Call
 from ctxbudget.logs.chats import format_of
-from ctxbudget.logs.files import AGENTS, find_files, read, read_request
+from ctxbudget.logs.files import AGENTS, beginning, find_files, read, read_request
 from ctxbudget.logs.lines import Scanned
 from ctxbudget.logs.opencode import is_database
 from ctxbudget.logs.reader import Hints
@@ -21,6 +21,7 @@ __all__ = [
     "Scanned",
     "Setup",
     "Transcript",
+    "beginning",
     "find_files",
     "format_of",
     "is_database",

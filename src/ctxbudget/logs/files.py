@@ -6,7 +6,7 @@ damage is an InputError. Errors here do not name the file; `naming` does.
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -102,6 +102,17 @@ def calls(path: str, damage: Damage, hints: Hints) -> tuple[str, list[Call]]:
     if not (billed := list(reader.read(typed_lines(found, reader, damage)))):
         damage.refuse()
     return kind.source, billed
+
+
+def beginning(path: str) -> tuple[str, float]:
+    """The kind of a log and, if it is an agent's, the time of its first call. JSON Lines are read no further."""
+    kind, found = _recognised(path, damage := Damage(), Hints(), text=False)
+    billed: Iterable[Call] = ()
+    if kind.Calls:
+        billed = (reader := kind.Calls(path)).read(typed_lines(found, reader, damage))
+    elif kind.source in AGENTS:
+        billed = (call for each in _transcripts(kind, found, path, damage, Hints()) for call in each.calls())
+    return kind.source, next((call.time for call in billed if call.time), 0.0)
 
 
 def reader_of(record: Any) -> type[Reader] | None:

@@ -55,14 +55,13 @@ def _requests(out: Terminal, audited: Audited, rows: list[Row]) -> None:
     peak = max(audited.requests, key=lambda row: row.total)
     lines = [_line(row, "peak" if row is peak and row is not rows[-1] else "", shades) for row in rows]
     if policy := rows[-1].policy:
-        budget = policy.budget
-        limits = (f"{budget.fixed:,} ", f"{budget.retrieved:,} ", f"{budget.conversation:,} ", "included ")
-        lines.append([Text(each, "dim") for each in ("budget", *limits)])
         columns.append("of the window")
     out.table(columns, lines, left=(0, 6), gap=1)
+    if policy:
+        fixed, retrieved, both = policy.budget.fixed, policy.budget.retrieved, policy.budget.conversation
+        out.note(f"Budgets: fixed {fixed:,}; retrieved {retrieved:,}; conversation and results together {both:,}.")
     marks = {
-        "! marks what is over budget.": any(row.breaches for row in rows),
-        "The conversation's budget includes results.": bool(policy),
+        "! marks what is over budget; conversation and results are marked as a pair.": any(r.breaches for r in rows),
         INFERRED: any(row.fixed_inferred for row in rows),
         f"--all shows all {len(audited.requests):,} requests.": len(rows) < len(audited.requests),
     }

@@ -1,14 +1,15 @@
 """A replay in the terminal: each request as it was and as fitted, and then the sums."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from rich.text import Text
 
-from ctxbudget.audit.replay import Comparison, Replayed, Sent, Step
+from ctxbudget.audit.replay import Comparison, Logged, Replayed, Sent, Step
 from ctxbudget.render.terminal import COLOURS, Cell, Terminal
 from ctxbudget.render.words import INFERRED, brief, counted, dollars, printable, shortened
 
 MOST_STEPS = 40
+FAR = 0.1  # of the logged usage
 _TITLES = {"retrieved": "retr.", "conversation": "conv.", "tool_results": "results"}
 
 
@@ -81,6 +82,21 @@ def show_comparison(compared: Comparison) -> None:
     out.note(f"{counted(compared.clamped, 'result')} clamped, {counted(compared.compactions, 'compaction')}.")
     if compared.refused:
         out.print(f"{counted(compared.refused, 'request')} cannot fit the window at all, and are left out of the sums.")
+    for said in _beside_the_log(compared.logged):
+        out.print(said)
+
+
+def _beside_the_log(logged: Logged) -> Iterator[str]:
+    if logged.cost_usd:
+        yield (
+            f'The logged usage cost {dollars(logged.cost_usd)}. "before" is counted locally, assumes no cache miss '
+            "that the log does not explain, and leaves out the agent's own summaries and side calls."
+        )
+    if abs(off := logged.counted_tokens / logged.input_tokens - 1 if logged.input_tokens else 0) > FAR:
+        side = "above" if off > 0 else "below"
+        yield f"The local count is {abs(off):.0%} {side} the {logged.input_tokens:,} input tokens of the logged usage."
+    if off > FAR:
+        yield 'If the agent ran behind ctxbudget, "before" is its whole history, and the usage is of what was sent.'
 
 
 def show_strategies(compared: Mapping[str, Comparison]) -> None:

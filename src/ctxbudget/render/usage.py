@@ -44,6 +44,7 @@ def usage_lines(report: UsageReport, *, every: bool) -> Iterator[str]:
         yield f"No billed requests{' in this period' if report.period else '' if report.places else advice}."
     else:
         yield from _table(report, every=every)
+        yield "Requests include summaries and side calls, which `audit`, `run` and `status` count apart."
     if report.unpriced:
         models = ", ".join(printable(model or "no model named") for model, _ in report.unpriced.most_common(5))
         more = ", ..." if len(report.unpriced) > 5 else ""

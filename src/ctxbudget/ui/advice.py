@@ -16,6 +16,7 @@ from ctxbudget.lru import Lru
 from ctxbudget.ui.library import Library, Listed, Snapshot
 from ctxbudget.ui.opened import strands
 from ctxbudget.ui.selection import Selection, weight
+from ctxbudget.usage.copies import precedence
 
 MOST_BYTES = 256 << 20  # of logs, taken from the costliest conversations
 REST = 4  # before it goes over the same selection again, it rests this many times as long as that took
@@ -79,10 +80,10 @@ def _advise(library: Library, now: Snapshot, selection: Selection) -> Advice:
     # The costliest is read last, so that its text is still held when it is opened.
     found = [(each, strand) for each in reversed(chosen) for strand in strands(library, now, each)]
     report = Report(replace(library.options, period=selection.period))
-    logged = [strand for _, strand in reversed(found) if strand.has_log]
+    logged = sorted((strand.audited for _, strand in reversed(found) if strand.has_log), key=_precedence)
     threads = dict.fromkeys(thread for _, strand in found for thread in strand.threads)
     stored = Stored([_copy(thread.audited) for thread in threads])
-    for audited in (_copy(strand.audited) for strand in logged):
+    for audited in map(_copy, logged):
         stored.match(audited)
         report.add(audited)
     for audited in stored.rest():
@@ -90,6 +91,11 @@ def _advise(library: Library, now: Snapshot, selection: Selection) -> Advice:
     homes = {strand.audited.id: each for each, strand in found}
     due = time.monotonic() + min(REST * (time.monotonic() - start), MOST_REST)
     return Advice(now.version, report, homes, len(chosen), len(every), due)
+
+
+def _precedence(audited: Audited) -> tuple[float, str]:
+    began = min((charge.time for charge in audited.charges() if charge.time), default=0.0)
+    return precedence(audited.source, began, audited.file)
 
 
 def _copy(audited: Audited) -> Audited:

@@ -2,12 +2,11 @@
 
 import threading
 from collections import defaultdict
-from pathlib import Path
 from typing import NamedTuple
 
 from ctxbudget.audit.options import Options
 from ctxbudget.audit.rows import Audited
-from ctxbudget.audit.run import apply
+from ctxbudget.audit.run import apply, names_of
 from ctxbudget.audit.walk import walk
 from ctxbudget.harnesses.passages import BUILT_IN
 from ctxbudget.logs import Request, Transcript
@@ -84,8 +83,7 @@ def _walk(transcript: Transcript, file: str, options: Options) -> tuple[Logged, 
         steps.append(Step(number, request, tally.route, tally.prices[request.keep :]))
 
     audited = walk(transcript, file, options, seen)
-    names = frozenset(call.conversation or Path(file).name for call in transcript.calls())
-    return Logged(audited, names, _opening(steps)), steps
+    return Logged(audited, names_of(transcript, file), _opening(steps)), steps
 
 
 def _opening(steps: list[Step]) -> str:

@@ -2,9 +2,11 @@
 
 from array import array
 from collections.abc import Callable, Hashable
+from math import inf
 from typing import Generic, TypeVar
 
 from ctxbudget.formats.view import Usage
+from ctxbudget.logs import AGENTS
 from ctxbudget.usage.index import Body
 from ctxbudget.usage.pieces import Piece, Proxied, key_of
 
@@ -14,9 +16,16 @@ AT_ONCE = 100_000  # keys in memory
 NEAR = 3600  # seconds between a log's time for a request, which may be its start, and a store's, which is its end
 
 
+def precedence(kind: str, began: float, path: str) -> tuple[float, str]:
+    """A resumed or forked session repeats its parent's calls. They count in the log that sorts first by this.
+
+    That is the agent's log that began first. Other inputs come after those, in the order given.
+    """
+    return (began, path) if kind in AGENTS else (inf, "")
+
+
 def mark_copies(pieces: list[Piece]) -> None:
-    """A resumed or forked session repeats its parent's calls. They count in the piece that began first."""
-    ordered = sorted(pieces, key=lambda piece: (piece.head.first, piece.source.path))
+    ordered = sorted(pieces, key=lambda piece: precedence(piece.head.agent, piece.head.first, piece.source.path))
     rounds = sum(len(piece.head.keys) for piece in pieces) // (8 * AT_ONCE) + 1
     for turn in range(rounds):
         seen: set[int] = set()

@@ -137,7 +137,7 @@ def _fill(
 ) -> UsageReport:
     reader, pieces = Pieces(index, config), list[Piece]()
     for source in sources:
-        pieces += _read(source, reader, report.skipped)
+        pieces += pieces_of(source, reader, report.skipped)
         if progress:
             progress(source.size)
     reader.forget_all_but(pieces)
@@ -171,7 +171,7 @@ def _fill(
     return report
 
 
-def _read(source: Source, reader: Pieces, skipped: list[Skipped]) -> Iterator[Piece]:
+def pieces_of(source: Source, reader: Pieces, skipped: list[Skipped]) -> Iterator[Piece]:
     file = store_label(label(source.path))
     if source.problem:
         skipped.append(Skipped(file, source.problem, whole=True))

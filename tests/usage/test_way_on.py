@@ -1,0 +1,122 @@
+"""From a conversation in the bill to its audit and its replay."""
+
+import json
+import shlex
+import sys
+
+import pytest
+
+from ctxbudget.audit import audit
+from ctxbudget.cli import main
+from ctxbudget.usage import read_usage
+from tests.support.billed import reply, stored
+from tests.support.logs import every_kind, write
+
+LATER = "2026-03-04T12:05:00Z"
+
+
+@pytest.fixture
+def run(capfd):
+    def run(*arguments, code=0):
+        assert main(list(map(str, arguments))) == code
+        return capfd.readouterr()
+
+    return run
+
+
+def session(numbers, **more):
+    """Each reply follows a user's message, and is billed 1,000 tokens for each before it."""
+    lines, parent = [], None
+    for number in numbers:
+        asked = {"type": "user", "uuid": f"q{number}", "message": {"role": "user", "content": "Go on."}}
+        for line in (reply(number, **more) | asked, reply(number, 1000 * (number + 1), **more)):
+            lines.append(line | {"parentUuid": parent})
+            parent = line["uuid"]
+    return lines
+
+
+@pytest.fixture
+def forked(home):
+    """The fork's name sorts first, and it is the costlier."""
+    folder = home / ".claude/projects"
+    write(folder / "z.jsonl", session(range(3)))
+    write(folder / "a.jsonl", session([0, 1, 8, 9], time=LATER, session="fork"))
+    return folder
+
+
+def requests(output):
+    return {each["id"]: len(each["requests"]) for each in json.loads(output.out)["conversations"]}
+
+
+@pytest.mark.parametrize("command", ["audit", "replay"])
+def test_shared_requests_count_in_the_log_that_began_first_with_no_path_given(run, forked, command):
+    listed = {
+        row["conversation"]: row["requests"]
+        for row in json.loads(run("usage", "--by=conversation", "--json").out)["rows"]
+    }
+    assert requests(run(command, "--json")) == listed == {"s1": 3, "fork": 2}
+
+
+@pytest.mark.parametrize("kind", every_kind())
+def test_usage_and_audit_give_shared_requests_to_the_same_file_in_any_order(home, kind):
+    files = [write(home / name, every_kind(turns=turns)[kind]) for name, turns in (("b", 3), ("a", 5))]
+    for paths in (files, files[::-1]):
+        costs = {each.file: own.cost_usd for each, own in audit(paths).costliest if own.requests}
+        assert costs == pytest.approx(
+            {file: own.cost_usd for (file,), own in read_usage(paths, by="file").rows.items()}
+        )
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_the_commands_that_usage_prints_show_the_conversation_as_it_was_listed(run, forked, named):
+    folder = [forked.rename("my logs")] if named else []
+    for line in run("usage", *folder, "--by", "conversation").out.splitlines()[-2:]:
+        assert requests(run(*shlex.split(line.partition(": ctxbudget ")[2]), "--json")) == {"fork": 2}
+
+
+def test_an_id_picks_one_of_the_conversations_in_a_store(run, home):
+    for name in ("one", "two"):
+        stored(home / "data/proxy.db", name=name)
+    assert requests(run("audit", "two", "--json")) == {"two": 1}
+    assert "no messages to replay" in run("replay", "two", code=2).err
+
+
+def test_a_word_that_is_neither_a_file_nor_an_id_is_refused(run, forked):
+    assert "no conversation in the logs has that id" in run("audit", "s2", code=2).err
+    assert "found Claude Code" not in run("audit", "s2.jsonl", code=2).err
+
+
+def test_replay_keeps_to_the_window_that_the_proxy_did(run, home):
+    write(home / ".claude/projects/s.jsonl", session(range(2)))
+    stored(home / "data/proxy.db", 2000, window=64_000)
+    assert "Window 64,000" in run("replay").out
+    assert "Window 32,000" in run("replay", "s1", "--window", "32k").out
+
+
+def test_one_unknown_window_does_not_stop_the_replay_of_the_rest(run, forked):
+    write(forked / "odd.jsonl", session([50], session="odd", model="unheard-of"))
+    out, err = run("replay")
+    assert "give --window" in err
+    assert "fork" in out and "partial" in out
+
+
+def test_replay_gives_the_real_bill_and_says_when_its_count_is_far_from_it(run, home, forked):
+    said = " ".join(run("replay").out.split())
+    assert f"The logged usage cost ${read_usage().totals.cost_usd:.4f}" in said
+    assert "% below the 25,000 input tokens" in said
+    near = " ".join(run("replay", write(home / "one.jsonl", session([0]))).out.split())
+    assert "The logged usage cost" in near and "input tokens of the logged usage" not in near
+
+
+def test_the_page_says_in_the_terminal_that_it_cannot_read_a_store(run, home, monkeypatch):
+    stored(home / "data/proxy.db")
+    monkeypatch.delitem(sys.modules, "ctxbudget.store.sql")
+    monkeypatch.setitem(sys.modules, "sqlalchemy", None)
+    monkeypatch.setattr("ctxbudget.ui.server.Server.serve_forever", lambda _: None)
+    assert "ctxbudget[store]" in run("ui", "--no-open", "--port", "0").err
+
+
+def test_an_agents_user_is_given_advice_that_they_can_follow(run, home):
+    said = " ".join(run("audit", write(home / "s", every_kind(size=3000)["claude-code"]), "--window", "8k").out.split())
+    assert "Behind `ctxbudget run`" in said and "ctxbudget.clamp" not in said
+    assert "conversation and results together" in said
