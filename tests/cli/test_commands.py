@@ -323,3 +323,10 @@ def test_a_number_out_of_range_is_one_line_that_gives_the_range(option, value, w
 def test_a_mistyped_command_is_told_the_nearest(capsys):
     assert main(["replya"]) == 2
     assert "'replay'" in capsys.readouterr().err
+
+
+def test_a_command_runs_with_its_output_closed(tmp_path, monkeypatch):
+    (path := tmp_path / "chat.json").write_text(json.dumps(chat(3)))
+    monkeypatch.setattr(sys, "stdout", None)
+    assert main(["fit", str(path)]) == 0
+    sys.stdout.close()

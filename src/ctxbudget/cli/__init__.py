@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
 import click
 
@@ -58,6 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         keep_answers()
         if sys.argv[1:2] not in (["serve"], ["ui"]):  # and will not live long
             shared.collect_seldom()
+    sys.stdout = sys.stdout or Path(os.devnull).open("w", encoding="utf-8")  # noqa: SIM115  # it may be closed
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     if sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING"):
