@@ -443,3 +443,46 @@ def test_under_a_heavy_system_prompt_pruning_reaches_as_far_as_a_checkpoint_woul
     chat = model.chat(window=40_000)
     chat.fit(request(system(words(17_500)), user("Go."), issued(6, tokens=2500)))
     assert (chat.report.pruned, chat.report.folded, model.calls) == (5, 0, 0)
+
+
+def own_call(result):
+    """A call that an application writes at the end of every request, under an id that it copied from somewhere."""
+    return step("toolu_01A09q90qw90lq917835lq9", result, "context")
+
+
+@pytest.mark.parametrize(
+    "before",
+    [filler(33), [*issued(33), user("Hi.")], [*filler(33), *own_call("None.")]],
+    ids=["after counted ids", "after examples", "after itself"],
+)
+def test_a_call_that_the_application_wrote_does_not_take_a_summary_to_another_prompt(model, before):
+    for ward in ("B7", "C2"):
+        sent = model.chat().fit(request(system(f"Ward {ward}."), user("Go."), before, own_call("None.")))
+        assert ("B7" in checkpoint_of(sent)) == (ward == "B7")
+
+
+@pytest.mark.parametrize("last", [None, "Qx7Lm2Vt9"], ids=["after counted ids", "after the model's own call"])
+def test_a_call_that_the_application_wrote_does_not_take_one_customers_results_to_another(model, last):
+    for illness in ("diabetes", "asthma"):
+        steps = [*step(0, f"illness={illness}", "profile"), *filler(40, first=1)]
+        steps += step(last + illness, "Done.") if last else []
+        text = text_of(model.chat().fit(request(user("Go."), steps, own_call("None."))))
+    assert "asthma" in text and "diabetes" not in text
+
+
+def test_a_call_that_the_application_wrote_does_not_take_a_summary_on_order_to_another_prompt(model):
+    def given(ward):
+        return request(system(f"Ward {ward}."), user("Go."), filler(33), own_call("None."))
+
+    def overtaken(body):
+        chat.engine.state.store.commit = failing
+        return model(body)
+
+    def failing(*given):
+        del chat.engine.state.store.commit
+        raise ctxbudget.StoreError("full")
+
+    chat = model.chat(summarizer=lambda body: model(body) if model.calls else overtaken(body))
+    with pytest.raises(ctxbudget.StoreError):
+        chat.fit(given("B7"))
+    assert "B7" not in text_of(chat.fit(given("C2")))

@@ -226,11 +226,15 @@ class History(Tracker):
         self._extends = True
         self._ends.add(self.sent_length)
 
+    def start_of_reply(self, index: int) -> int:
+        """In some formats, one reply is several messages."""
+        while index and self.tally.items[index - 1].role == "assistant":
+            index -= 1
+        return index
+
     def saw_arrive(self, reply: int) -> bool:
         """Whether the reply at this index answers a request that was sent from here, as a prompt's example does not."""
-        while reply and self.tally.items[reply - 1].role == "assistant":
-            reply -= 1
-        return reply in self._ends
+        return self.start_of_reply(reply) in self._ends
 
     def only_appended(self) -> bool:
         """Whether it starts with all of a recent request."""

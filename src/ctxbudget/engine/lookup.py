@@ -11,6 +11,7 @@ from ctxbudget.compaction.plan import Fold, Plan
 from ctxbudget.engine.branches import was_sent_past
 from ctxbudget.engine.history import History
 from ctxbudget.engine.plans import Batch, Origin, exact_keys, last_mark, near_keys, plans_in, with_edits
+from ctxbudget.engine.proof import has_calls
 from ctxbudget.engine.state import State, decoded
 from ctxbudget.store import FACTS
 
@@ -157,7 +158,7 @@ class Finder:
         if saved.plan.folds:  # version 0.1 stored no proof, and only exact plans
             return bool(last_mark(marks[: saved.plan.length], carry.ISSUED))
         answered = marks[origin.reply + 1 : carry.last_of(marks, carry.REPLIES)]
-        return saved.proof in marks and (not saved.asked or saved.asked in answered)
+        return has_calls(marks, saved.proof) and (not saved.asked or saved.asked in answered)
 
 
 def _only_its_range(history: History, found: Found, carried_on: bool) -> Found | None:

@@ -23,6 +23,7 @@ from ctxbudget.compaction import carry
 from ctxbudget.compaction.edits import Draft, reference
 from ctxbudget.compaction.plan import Cut, Fold, Notice, Plan
 from ctxbudget.engine.history import History
+from ctxbudget.engine.proof import proof_of
 from ctxbudget.engine.state import REFERENCE, State, decoded
 from ctxbudget.store.originals import KINDS
 
@@ -36,7 +37,7 @@ class Saved(Struct, frozen=True):
     plan: Plan  # without its edits
     edits: tuple[str, ...] = ("", "", "")  # the key of the last batch of each kind
     reply: int = -1  # the index of the last reply in its history
-    proof: str = ""  # the mark of the last reply there that calls a tool, if it has a provider's id
+    proof: str = ""  # the marks of the last one or two replies there that call a tool: see `proof.py`
     asked: str = ""  # of the user's last words, if other replies follow that one
     adopted: str = ""  # and of the last checkpoint, if the caller has taken one into its history
     time: float = 0.0  # when it was made
@@ -72,7 +73,7 @@ class Plans:
         folded = history.digest(plan.folds[-1].end if plan.folds else 0)
         plan = draft.layout.plan = carry.sealed(plan, history.tally.items, marks, folded)
         heads, batches, entries = self._batches(plan, history.origin)
-        reply, (proof, asked, heard) = carry.last_of(marks, carry.REPLIES), _proof(history)
+        reply, (proof, asked, heard) = carry.last_of(marks, carry.REPLIES), proof_of(history)
         bare = replace(plan, folds=(), cuts=(), notices=())
         wording = carry.wording(history.tally.header) if plan.folds else ""
         saved = Saved(bare, heads, reply, proof, asked, last_mark(marks, carry.OURS), time.time(), 0, wording, heard)
@@ -186,13 +187,3 @@ def near_keys(marks: Sequence[str], first: int) -> Iterator[tuple[int, str]]:
 
 def last_mark(marks: Sequence[str], kind: str) -> str:
     return next((mark for mark in reversed(marks) if mark[0] == kind), "")
-
-
-def _proof(history: History) -> tuple[str, str, bool]:
-    """`Saved.proof`, `Saved.asked` and `Saved.heard` for a plan that is made for this history."""
-    items, marks = history.tally.items, history.marks()
-    calls = (at for at in reversed(range(len(items))) if any(part.kind == "call" for part in items[at].parts))
-    if (call := next(calls, None)) is None or marks[call][0] != carry.ISSUED:
-        return "", "", False
-    reply = carry.last_of(marks, carry.REPLIES)
-    return marks[call], "" if call == reply else marks[min(reply + 1, len(marks) - 1)], history.saw_arrive(call)

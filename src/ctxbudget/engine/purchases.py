@@ -12,6 +12,7 @@ from ctxbudget.compaction import carry
 from ctxbudget.compaction.compactor import Span, Unprompted
 from ctxbudget.engine import tracing
 from ctxbudget.engine.history import History
+from ctxbudget.engine.proof import has_calls, proof_of
 from ctxbudget.engine.state import State, decoded
 from ctxbudget.engine.summaries import SummaryCall
 from ctxbudget.errors import StoreError
@@ -28,7 +29,7 @@ class Subject(Struct, frozen=True):
     marks: list[str]  # of the history up to the end of the span, like the digest
     digest: str
     prompt: str
-    reply: str  # the mark of the last reply in the whole history
+    proof: str  # the calls that end the whole history, if they identify its conversation
     unprompted: bool
 
     def is_in(self, history: History, state: State) -> bool:
@@ -36,7 +37,7 @@ class Subject(Struct, frozen=True):
         end, marks = self.span[1], history.marks()
         if marks[:end] != self.marks:
             return False
-        if state.home.name or (self.reply[0] == carry.ISSUED and self.reply in marks):
+        if state.home.name or has_calls(marks, self.proof):
             return True
         return history.digest(end) == self.digest and (self.unprompted or history.prompt() == self.prompt)
 
@@ -58,8 +59,8 @@ class Purchase:
         from concurrent.futures import Future
 
         self.span, self._call, self._state = call.span, call, state
-        marks, end = history.marks(), call.span[1]
-        known_by = marks[:end], history.digest(end), history.prompt(), marks[history.last_reply()]
+        proof, end = proof_of(history), call.span[1]
+        known_by = history.marks()[:end], history.digest(end), history.prompt(), "" if proof.asked else proof.calls
         self._subject = Subject(call.span, *known_by, call.unprompted)
         self.in_background = ""  # if no request waits for it, the key that it is stored under when it arrives
         self.arrived = False  # as of the last look under the engine's lock, so that one decision sees one state
