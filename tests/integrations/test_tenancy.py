@@ -164,6 +164,50 @@ def test_a_sub_agents_name_is_reached_with_its_slash_escaped():
     assert FACT.encode() in server.received[-1].body
 
 
+@pytest.mark.parametrize("local", [False, True], ids=["serve", "run"])
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"x-claude-code-session-id": "s", "x-claude-code-agent-id": "a"},
+        {"session-id": "s", "thread-id": "a"},
+        {"x-opencode-parent-session-id": "s", "x-opencode-session-id": "a"},
+    ],
+    ids=["Claude Code", "Codex", "OpenCode"],
+)
+def test_a_sub_agent_follows_the_facts_of_its_session(headers, local):
+    history, card = [], "/_ctxbudget/conversations/s/facts/card"
+
+    def sent():
+        history.append({"role": "user", "content": "Go on."})
+        client.post(PATHS[CHAT], json={**HELLO, "messages": history}, headers=headers).raise_for_status()
+        history.append({"role": "assistant", "content": f"Step {len(history)}."})
+        return json.loads(server.received[-1].body)["messages"]
+
+    with ProviderServer() as server, proxied(server.url, local=local, window=8000) as client:
+        client.put(card, json={"text": FACT}).raise_for_status()
+        first = sent()
+        client.put(card, json={"text": "The card ends in 1881."}).raise_for_status()
+        second = sent()
+        client.delete(card).raise_for_status()
+        third = sent()
+    assert FACT in str(first)
+    assert second[: len(first)] == first and "1881" in str(second[len(first) :])
+    assert third[: len(second)] == second and "card" in str(third[len(second) :])
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [{NAME: "s/a"}, {"session-id": "t", "thread-id": "a"}, {"session-id": "s", "thread-id": "a", **key(2)}],
+    ids=["a chosen name", "another session", "another key"],
+)
+def test_a_sessions_facts_reach_only_its_own_sub_agents(headers):
+    with ProviderServer() as server, proxied(server.url, window=8000) as client:
+        client.put("/_ctxbudget/conversations/s/facts/card", json={"text": FACT}, headers=key(1)).raise_for_status()
+        client.post(PATHS[CHAT], json=HELLO, headers=key(1) | {"session-id": "s", "thread-id": "own"})
+        client.post(PATHS[CHAT], json=HELLO, headers=key(1) | headers)
+    assert [FACT.encode() in each.body for each in server.received] == [True, False]
+
+
 def test_state_never_follows_to_another_upstream():
     provider, agent = Provider(CHAT, calls=1), Agent(CHAT)
     with ProviderServer(provider) as one, ProviderServer(provider) as two:

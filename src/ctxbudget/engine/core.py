@@ -234,7 +234,7 @@ class Engine:
         reading = tally.reading()
         scale = turn.scale or self._calibration.scale(reading)
         window = self._limits.window(tally.route, tally.header, turn.context, scale.total(reading.total))
-        if (state.store.version(state.scope), window.known if window else 0) != history.looked_up:
+        if (state.version(), window.known if window else 0) != history.looked_up:
             self._look_up(history, window)
             return self._measured(history, turn, window)
         return self._measured(history, turn, window, reading, scale)
@@ -265,7 +265,7 @@ class Engine:
 
     def _look_up(self, history: History, window: Window | None, now: Measurement | None = None) -> Lookup:
         """`now` is the request as it stands, if it needs new edits unless the store has some."""
-        version, known = self.state.store.version(self.state.scope), window.known if window else 0
+        version, known = self.state.version(), window.known if window else 0
         if history.planned_for != (known, history.tally.route.model):
             history.forget_plan()
         triggered = bool(window and now and window.policy.is_triggered(now))

@@ -12,7 +12,7 @@ from ctxbudget.engine.branches import was_sent_past
 from ctxbudget.engine.history import History
 from ctxbudget.engine.plans import Batch, Origin, exact_keys, last_mark, near_keys, plans_in, with_edits
 from ctxbudget.engine.proof import has_calls
-from ctxbudget.engine.state import State, decoded
+from ctxbudget.engine.state import State
 from ctxbudget.store import FACTS
 
 
@@ -58,7 +58,7 @@ class Finder:
         for at, key in near_keys(history.marks(), first):
             near.setdefault(key, []).append(at)
         entries = self._state.get([FACTS, *exact, *near])
-        facts = decoded(entries[FACTS], dict[str, str | None]) if FACTS in entries else {}
+        facts = self._state.facts_to_send(entries)
 
         candidates = []
         for key, stored in entries.items():

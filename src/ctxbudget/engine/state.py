@@ -53,6 +53,7 @@ class State:
         self.store, self.home, self.private = store, scope, private
         self.thread = scope.name or uuid.uuid4().hex
         self.scope = scope  # where it writes
+        self.session: Scope | None = None  # of a sub-agent, whose requests also hold that session's facts
         self._touched = 0.0
         self._fleeting = ""  # the reference of a file that no stored plan names
         self._kept: set[str] = set()  # what the caller clamped by itself, which no plan names
@@ -61,8 +62,18 @@ class State:
         found = self.store.get(self.scope, keys)
         return found if self.scope is self.home else self.store.get(self.home, keys) | found
 
+    def version(self) -> int:
+        """A number that is new whenever the plans or the facts may have changed; 0 if there are none."""
+        return self.store.version(self.scope) + (self.store.version(self.session) if self.session else 0)
+
     def facts(self) -> Facts:
         return self.read(FACTS, dict[str, str | None]) or {}
+
+    def facts_to_send(self, entries: Mapping[str, bytes]) -> Facts:
+        """Its session's facts, and then its own, which are among entries that have just been read."""
+        sources = (self.store.get(self.session, [FACTS]) if self.session else {}), entries
+        stored = (decoded(each[FACTS], dict[str, str | None]) for each in sources if FACTS in each)
+        return {key: text for facts in stored for key, text in facts.items()}
 
     def set_fact(self, key: str, text: str | None) -> None:
         if not self.scope.name:

@@ -37,6 +37,7 @@ class Call(Struct, frozen=True):
 
     endpoint: Endpoint
     name: str  # of its conversation, or empty
+    session: str  # for a sub-agent, the name of the conversation that started it
     betas: tuple[str, ...]
     encoding: str
     sealed: bool  # it must go as it is: DSH's own summary request
@@ -47,9 +48,12 @@ class Call(Struct, frozen=True):
         """None for any other request. `headers` must be found by their names in lower case."""
         if method != "POST" or not (endpoint := endpoint_at(path)):
             return None
+        chosen = headers.get(CONVERSATION_HEADER)
+        name = chosen or session_name(headers)
         return cls(
             endpoint,
-            name=headers.get(CONVERSATION_HEADER) or session_name(headers),
+            name=name,
+            session="" if chosen else name.rpartition("/")[0],
             betas=_betas(headers.get("anthropic-beta", ""), headers.get("openai-beta", "")),
             encoding=headers.get("content-encoding", "identity").strip().lower(),
             sealed=_DSH_SUMMARY in headers,

@@ -236,9 +236,12 @@ class Fitter:
         trail = found if isinstance(found, Trail) else await self._work(found)
         self._trail, self.listen = trail, gateway.following.listener(trail)
         sought = trail.scope, self._format, self._messages, len(content)
-        if len(content) <= QUICK_BYTES:
-            return gateway.serving(*sought).engine
-        return (await self._work(gateway.serving, *sought)).engine
+        quick = len(content) <= QUICK_BYTES
+        engine = (gateway.serving(*sought) if quick else await self._work(gateway.serving, *sought)).engine
+        if self.call.session and engine.state.session is None:
+            session = self._claim._replace(scope=self._claim.scope._replace(name=self.call.session))
+            engine.state.session = await self._work(gateway.following.home, session)
+        return engine
 
     async def _fit_with(self, engine: Engine) -> Report:
         given = self.given, self._context

@@ -164,3 +164,19 @@ def test_codex_is_fitted_to_its_own_window_and_compacts_only_to_stay_resumable(t
     sent = [text(exchange.request) for exchange in provider.turns]
     first_cut = next(at for at, each in enumerate(sent) if ".cut" in each)
     assert first_cut < next(at for at, each in enumerate(sent) if "Another language model" in each)
+
+
+@needs("claude")
+def test_a_fact_that_is_pinned_in_claude_codes_session_reaches_its_sub_agent(tmp_path):
+    def script(machine):
+        yield
+        yield "Read", {"file_path": machine.write("first", 3)}
+        machine.ctxbudget("pin", "code", CODE)
+        yield "Agent", {"description": "Look", "prompt": "List the files.", "run_in_background": False}
+        while True:
+            yield "Done."
+
+    with served(tmp_path, "anthropic", script) as (machine, provider):
+        machine.run("--", *CLAUDE)
+    (delegated,) = [text(each.request) for each in provider.turns if TASK not in text(each.request)]
+    assert "List the files." in delegated and CODE in delegated
