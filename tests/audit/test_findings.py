@@ -1,7 +1,7 @@
 import pytest
 
 from ctxbudget.audit import audit
-from tests.support.logs import ClaudeLog, audited, chat, pair, words, write
+from tests.support.logs import ClaudeLog, CodexLog, audited, chat, pair, words, write
 
 LONG = words(5000)
 
@@ -23,7 +23,7 @@ def test_fixed_context_over_its_share_is_paid_in_every_request(tmp_path):
     (finding,) = report.findings
     excess = 4 * (conversation.requests[0].fixed - 900)
     assert (finding.subject, finding.tokens, finding.cost_usd) == ("fixed", excess, pytest.approx(excess * 2.5e-6))
-    assert "`ctxbudget tools`" in finding.remedy
+    assert "`ctxbudget tools FILE`" in finding.remedy and "`budget.fixed`" in finding.remedy
 
 
 def test_an_oversized_result_counts_for_as_long_as_it_is_in_the_context(tmp_path):
@@ -78,6 +78,15 @@ def test_a_pause_that_outlasts_the_cache_costs_a_new_write(findings):
     log.minute = 20
     finding = findings(log.user("c").reply("m2", "d", written=10_020))["cache_break", "idle"]
     assert finding.cost_usd == pytest.approx(10_000 * (3.75e-6 - 0.3e-6))
+
+
+@pytest.mark.parametrize(("cached", "cause"), [(19_968, "turn"), (3456, "unknown")])
+def test_dropped_reasoning_explains_no_miss_before_the_turn_that_it_was_in(findings, cached, cause):
+    log = CodexLog().line("turn_context", model="gpt-5.4").say("user", "Go.")
+    log.line("response_item", type="reasoning", summary=[], encrypted_content="x" * 400)
+    log.tool("a", words(10_000)).count(20_000).say("assistant", "Done.").count(30_100, cached=19_968)
+    found = findings(log.say("user", "More.").say("assistant", "No.").count(30_050, cached=cached))
+    assert {key[1]: each.tokens for key, each in found.items() if key[0] == "cache_break"} == {cause: 30_050 - cached}
 
 
 def test_a_conversation_that_never_uses_the_cache(findings):

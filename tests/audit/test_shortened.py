@@ -1,11 +1,16 @@
 """The log of an agent that ran behind ctxbudget holds more than was sent."""
 
+import json
+import re
 from contextlib import closing
 from datetime import datetime
+from operator import attrgetter
 
 import pytest
 
+from ctxbudget import Conversation
 from ctxbudget.audit import audit
+from ctxbudget.cli import main
 from ctxbudget.formats.view import Usage
 from ctxbudget.store import LedgerRow, Scope, open_store
 from tests.support.logs import CLAUDE, ClaudeLog, audited, pair, words, write
@@ -63,6 +68,59 @@ def test_a_request_in_both_the_log_and_the_store_counts_once(tmp_path):
             store.log(Scope("", "run"), LedgerRow(time, "", "anthropic", CLAUDE, usage, summary, tokens, tokens))
     totals = audit(tmp_path).totals
     assert (totals.spend.tokens["input"], totals.requests, totals.proxied) == (14_400, 3, 2)
+
+
+@pytest.fixture
+def behind(tmp_path):
+    """A log and a store of one session, and the requests that held each call's result whole. Only `t` is bulky."""
+    log, messages = ClaudeLog().user("Read it all."), [{"role": "user", "content": "Read it all."}]
+    whole = {}
+    with closing(open_store(str(tmp_path / "proxy.db"))) as store:
+        chat = Conversation(window=30_000, store=store, id="s1", config={"budget": {"max_tool_result": 9000}})
+        for number in range(1, 31):
+            sent = chat.fit({"model": CLAUDE, "max_tokens": 100, "messages": messages})
+            for id in re.findall(r'"content": "<(\w+)>(?: word)+"', json.dumps(sent)):
+                whole.setdefault(id, []).append(number)
+            usage = {"input_tokens": chat.report.tokens_after, "output_tokens": 5}
+            reply = f"msg_{number:024}"
+            chat.record(sent, {"id": reply, "type": "message", "content": [], "usage": usage})
+            sizes = {f"s{number}": 250, f"t{number}": 2500}
+            calls = [{"type": "tool_use", "id": id, "name": "Read", "input": {}} for id in sizes]
+            results = [
+                {"type": "tool_result", "tool_use_id": id, "content": f"<{id}>{words(sizes[id])}"} for id in sizes
+            ]
+            for call in calls:
+                log.reply(reply, call, fresh=usage["input_tokens"])
+            log.user(results)
+            messages = [*messages, {"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+    return write(tmp_path / "log.jsonl", log), tmp_path / "proxy.db", whole
+
+
+def test_a_request_in_both_has_the_stores_figures(behind):
+    log, store, _ = behind
+    figures = attrgetter("fixed", "retrieved", "conversation", "tool_results", "predicted", "change")
+    (report, (joined,)), (_, (stored,)) = audited([log, store]), audited(store)
+    assert list(map(figures, joined.requests)) == list(map(figures, stored.requests))
+    first = next(row.number for row in stored.requests if row.change == "compaction")
+    assert (report.totals.shortened, report.totals.guessed) == (31 - first, 0)
+
+
+def test_a_result_ends_where_the_store_says_that_it_was_removed(behind):
+    log, store, whole = behind
+    (joined,) = audited([log, store])[1]
+    assert {each.call: (each.first, each.last) for each in joined.results} == {
+        id: (numbers[0], numbers[-1]) for id, numbers in whole.items()
+    }
+    assert whole["t1"][-1] < whole["s1"][-1] < 30  # one was pruned, and the other went into a checkpoint
+
+
+def test_what_only_the_store_knows_is_not_printed_without_it(behind, capfd):
+    log, store, _ = behind
+    assert main(["audit", str(log)]) == 0
+    said = capfd.readouterr().out
+    assert re.search(r"(?m)^30 +[\d,]+ +\? +\? +\? ", said) and re.search(r"(?m)^Read .* \d+-\?$", said)
+    assert main(["audit", str(log), "--store", str(store)]) == 0
+    assert "?" not in capfd.readouterr().out
 
 
 def test_a_logged_request_has_the_window_that_the_proxy_kept_to(tmp_path):

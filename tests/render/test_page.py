@@ -42,7 +42,7 @@ def test_the_chart_stacks_requests_to_scale_against_window_and_trigger(show):
     tab.hover(".u-over")
     assert re.match(r"Request 2\s+5,000.*window\s+10,000\s+trigger\s+8,000", tab.inner_text(".tip"), re.DOTALL)
     assert "$0.0275" in tab.inner_text("main")
-    assert "Fixed context is over budget" in tab.inner_text("#findings")
+    assert "Fixed context is over its share of the window" in tab.inner_text("#findings")
 
 
 def test_text_from_a_log_stays_text(show):
@@ -69,5 +69,5 @@ def test_a_log_with_only_failures_still_has_a_page(show):
 def test_a_finding_shows_its_command_as_code_and_where_it_is_worst(show):
     bodies = [{**chat(turns, system=words(5000)), "id": f"<b>{turns}"} for turns in (3, 4)]
     tab = show(bodies, window=10_000)
-    assert tab.locator("#findings code").all_inner_texts() == ["ctxbudget tools"]
-    assert "ctxbudget tools shows what that saves. Worst in <b>4." in tab.locator("#findings").inner_text()
+    assert tab.locator("#findings code").all_inner_texts() == ["ctxbudget tools FILE", "budget.fixed"]
+    assert "budget.fixed sets the share. Worst in <b>4." in tab.locator("#findings").inner_text()

@@ -18,7 +18,7 @@ def aged_history(rows: list[Row]) -> Stake:
     """The rewrites, the tokens that would not have been sent, and the saving net of cache writes and summaries."""
     saving, removed, wasted, spent = Stake(), 0, 0.0, 0.0
     for before, row in pairwise(rows):
-        if (price := row.charge.price) is None or row.shortened:
+        if (price := row.charge.price) is None or row.guessed:
             return Stake()
         if row.total < before.total - LEAST_GAIN:  # the agent compacted by itself
             removed, wasted = 0, 0.0

@@ -12,6 +12,7 @@ from itertools import accumulate, groupby, pairwise
 from ctxbudget.audit.aged import aged_history
 from ctxbudget.audit.cost import Stake, add
 from ctxbudget.audit.rows import Audited, Result, Row
+from ctxbudget.harnesses import HARNESSES
 from ctxbudget.logs import AGENTS
 
 REPEAT = 200  # tokens; shorter results are often the same without being waste
@@ -20,22 +21,26 @@ CACHE_SECONDS, LONG_CACHE_SECONDS = 300, 3600
 FAIR_CHANCE = 3  # requests that a tool must be offered in before it counts as never called
 
 _OVERSIZED = "Have the tool filter or page its output, or pass it through `ctxbudget.clamp`."
-_OVERSIZED_IN_AGENT = (
-    "Tell the agent to search first and read only the lines that it needs. Behind `ctxbudget run`, such results are "
-    "cut to `budget.max_tool_result`."
+_OVERSIZED_IN_AGENT = "Tell the agent to search first and read only the lines that it needs."
+_OVERSIZED_UNDER_RUN = (
+    " `ctxbudget run` leaves such results whole while there is room, unless its `--config` file sets "
+    "`budget.max_tool_result`."
 )
+_LAUNCHED = {harness.name for harness in HARNESSES if harness.launch}
 _SHARES = {
     "fixed": (
-        "Fixed context is over budget",
-        "Shorten the system prompt, and drop or tighten tool definitions. `ctxbudget tools` shows what that saves.",
+        "Fixed context is over its share of the window",
+        "Shorten the system prompt, and drop or tighten tool definitions: `ctxbudget tools FILE` prices those in a "
+        "file. `budget.fixed` sets the share.",
     ),
     "retrieved": (
-        "Retrieved context is over budget",
-        "Retrieve fewer or shorter passages, and drop those that have been used.",
+        "Retrieved context is over its share of the window",
+        "Retrieve fewer or shorter passages, and drop those that have been used. `budget.retrieved` sets the share.",
     ),
     "conversation": (
-        "Conversation and tool results are over budget",
-        "Compact sooner, or start afresh between tasks. `ctxbudget replay --window N` shows what that saves.",
+        "Conversation and tool results are over their share of the window",
+        "Start afresh between tasks, or compact sooner. `budget.conversation` sets the share, and ctxbudget compacts "
+        "at it only with `budget.enforce = true`.",
     ),
 }
 _BREAKS = {
@@ -48,7 +53,7 @@ _BREAKS = {
     "settings": ("a setting changed", "Keep thinking, effort and tool choice the same within a conversation."),
     "compaction": (
         "the history was compacted",
-        "Expected once per compaction. For fewer, lower `compaction.retain_ratio` or raise `--window`.",
+        "Expected once per compaction. An agent with a larger window reaches the next one later.",
     ),
     "prune": ("old results were cleared", "Shorten a result before it is first sent, and clear old results in bulk."),
     "edit": ("earlier messages changed", "Only append to the history."),
@@ -127,8 +132,8 @@ def _occurrences(audited: Audited, carried: Carried) -> Iterator[Finding]:
     yield from _wasteful_results(audited, carried)
     if (saving := aged_history(audited.requests)).known_usd > 0:
         remedy = (
-            "`--strategy cost` would save about this much, net of cache writes and summaries, or less if the agent "
-            "fetches things again. `ctxbudget replay --strategy cost` works it out request by request."
+            "The strategy `cost` would save roughly this much, net of cache writes and summaries, or less if the agent "
+            "fetches things again. `ctxbudget replay --strategy cost` works out a closer figure from a log."
         )
         title = "Old history is paid for in every request"
         yield Finding("aged_history", "", title, remedy, "suggested compaction").merge(saving)
@@ -163,7 +168,7 @@ def never_called(offered: dict[str, Stake], called: set[str]) -> Iterator[Findin
         return
     names = sorted(unused, key=lambda name: -unused[name].tokens)
     shown = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
-    remedy = "Remove them, or load them on demand. Every request pays for them; `ctxbudget tools` shows how much."
+    remedy = "Remove them, or load them on demand. Every request pays for them; `ctxbudget tools FILE` shows how much."
     finding = Finding("unused_tools", ", ".join(names), f"Tools that are never called: {shown}", remedy, "tool")
     for each in unused.values():
         finding.merge(replace(each, count=1))
@@ -189,6 +194,7 @@ def oversized(audited: Audited) -> Iterator[tuple[Result, int]]:
 
 def _wasteful_results(audited: Audited, carried: Carried) -> Iterator[Finding]:
     remedy = _OVERSIZED_IN_AGENT if audited.source in AGENTS else _OVERSIZED
+    remedy += _OVERSIZED_UNDER_RUN if audited.source in _LAUNCHED else ""
     for result, limit in oversized(audited):
         finding = Finding("oversized_results", result.tool, f"Oversized results from {result.tool}", remedy, "result")
         yield finding.add(1, *carried.of(result, result.tokens - limit))
@@ -204,8 +210,10 @@ def cache_breaks(rows: list[Row]) -> Iterator[tuple[Row, Finding]]:
     steps = [(before, row) for before, row in pairwise(rows) if before.reported and row.reported]
     cached = any(row.charge.usage.cache_read or row.charge.usage.cache_write for row in rows)
     lifetime = LONG_CACHE_SECONDS if any(row.charge.usage.cache_write_1h for row in rows) else CACHE_SECONDS
+    settled = rows[0].total if rows else 0  # the start of the prompt, from before this turn's reasoning
     for before, row in steps:
         usage, price, shared = row.charge.usage, row.charge.price, min(before.total, row.total)
+        kept, settled = settled, row.total if row.change else settled
         # A small miss may be only the cache's blocks, unless a compaction is known to have caused it.
         least = 1 if cached and row.change == "compaction" else CACHEABLE
         if (lost := shared - usage.cache_read) < max(least, shared // 10):
@@ -213,6 +221,9 @@ def cache_breaks(rows: list[Row]) -> Iterator[tuple[Row, Finding]]:
         cost = lost * ((price.cache_write if usage.cache_write else price.input) - price.cache_read) if price else None
         idle = before.time and row.time and row.time - before.time > lifetime
         cause = "idle" if idle and row.change in (None, "turn") else row.change
+        # Dropped reasoning leaves the prompt before it cached, except in a cache that is written only at markers.
+        if cause == "turn" and not usage.cache_write and kept - usage.cache_read >= max(CACHEABLE, kept // 10):
+            cause = None
         if cached or cause not in (None, "turn", "idle"):
             why, remedy = _BREAKS[cause]
             finding = Finding("cache_break", cause or "unknown", f"Cache breaks: {why}", remedy, "request")

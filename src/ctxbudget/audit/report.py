@@ -51,6 +51,7 @@ class Totals:
     inferred: int = 0  # requests whose fixed context is inferred
     inherited: int = 0
     shortened: int = 0  # requests that were shorter than the log shows
+    guessed: int = 0  # those of them that no store has
     proxied: int = 0  # requests that a ctxbudget store has too
     components: dict[str, int] = field(default_factory=lambda: dict.fromkeys(COMPONENTS, 0))
     peak: int = 0
@@ -88,13 +89,15 @@ class Totals:
             self.peak = max(self.peak, row.total)
             self.compactions += row.change == "compaction"
             self.shortened += row.shortened
+            self.guessed += row.guessed
             self.estimated += not row.reported
             if (error := row.error) is not None:
                 (self.anchored if row.baseline == "usage" else self.unanchored).add(error)
         return self
 
     def merge(self, other: "Totals") -> None:
-        for name in ("requests", "estimated", "inferred", "inherited", "shortened", "proxied", "compactions"):
+        counts = "requests", "estimated", "inferred", "inherited", "shortened", "guessed", "proxied", "compactions"
+        for name in counts:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for name in COMPONENTS:
             self.components[name] += other.components[name]

@@ -15,6 +15,13 @@ COMPONENTS = ("fixed", "retrieved", "conversation", "tool_results")
 Change = Literal["compaction", "model", "tools", "system", "settings", "prune", "edit", "turn"]
 
 
+class Noted(Struct, frozen=True):
+    """What a store knows of a request beyond its figures."""
+
+    cut: bool | None  # less was sent than the client gave; None if that was not noted
+    removed: tuple[str, ...] = ()  # the calls whose results were pruned or replaced by a checkpoint for it
+
+
 class Row(Struct):
     """One answered request. The four components add up to `total`."""
 
@@ -35,6 +42,12 @@ class Row(Struct):
     truncated: bool = False  # the server probably cut the prompt
     tools: dict[str, int] = {}  # what each definition costs
     shortened: bool = False  # less was sent than the log holds
+    noted: Noted | None = None  # if the figures are a store's
+
+    @property
+    def guessed(self) -> bool:
+        """Whether nothing shows how the history that was sent divides into components."""
+        return self.shortened and not self.noted
 
     @property
     def model(self) -> str:
@@ -46,7 +59,7 @@ class Row(Struct):
 
     @property
     def error(self) -> float | None:
-        return abs(self.predicted - self.reported) / self.reported if self.reported and not self.shortened else None
+        return abs(self.predicted - self.reported) / self.reported if self.reported and not self.guessed else None
 
     @property
     def breaches(self) -> tuple[Breach, ...]:
@@ -62,6 +75,8 @@ class Result(Struct):
     last: int
     repeated: bool  # an identical one was already in the context
     preview: str | None = None
+    call: str = ""  # the id of its call
+    doubted: bool = False  # it may have been cut before `last`, by a compaction that the log does not show
 
 
 class Failure(Struct):

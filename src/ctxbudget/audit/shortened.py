@@ -35,6 +35,7 @@ def mark_shortened(audited: Audited) -> None:
     totals = {row.number: row.total for row in rows if row.shortened}
     for result in audited.results:
         result.tokens = min(result.tokens, totals.get(result.first, result.tokens))
+        result.doubted = result.last > result.first and result.last in totals
 
 
 def _cut(results: list[Result], grown: int) -> bool:

@@ -222,7 +222,8 @@ class _Results:
                     name, arguments = self._calls.get(part.id, ("", ""))
                     preview = f"{arguments[:PREVIEW]} -> {part.text[:PREVIEW]}" if self._show_content else None
                     repeated = copies > 0 and not part.nested
-                    result = Result(part.name or name or "(unknown)", tokens[place], number, number, repeated, preview)
+                    tool = part.name or name or "(unknown)"
+                    result = Result(tool, tokens[place], number, number, repeated, preview, part.id)
                     self._audited.results.append(result)
                 self._copies[part.text] = copies + 1
                 self._live.append((position, part.id, part.text, result))

@@ -58,10 +58,9 @@ def _requests(out: Terminal, audited: Audited, rows: list[Row]) -> None:
         columns.append("of the window")
     out.table(columns, lines, left=(0, 6), gap=1)
     if policy:
-        fixed, retrieved, both = policy.budget.fixed, policy.budget.retrieved, policy.budget.conversation
-        out.note(f"Budgets: fixed {fixed:,}; retrieved {retrieved:,}; conversation and results together {both:,}.")
+        out.note(sections.shares(policy.budget))
     marks = {
-        "! marks what is over budget; conversation and results are marked as a pair.": any(r.breaches for r in rows),
+        "! marks what is over its share, which is only advice unless budget.enforce is set.": any(map(_over, rows)),
         INFERRED: any(row.fixed_inferred for row in rows),
         f"--all shows all {len(audited.requests):,} requests.": len(rows) < len(audited.requests),
     }
@@ -69,12 +68,16 @@ def _requests(out: Terminal, audited: Audited, rows: list[Row]) -> None:
         out.note(note)
 
 
+def _over(row: Row) -> set[str]:
+    return {breach.component for breach in row.breaches if not row.guessed or breach.component == "fixed"}
+
+
 def _line(row: Row, remark: str, shades: str) -> list[Cell]:
-    over = {breach.component for breach in row.breaches}
+    over = _over(row)
     cells: list[Cell] = [f"{row.number} {remark}".strip()]
-    for name in COMPONENTS:
+    for name, tokens in sections.parts(row).items():
         broken = ("conversation" if name == "tool_results" else name) in over
-        cells.append(Text(f"{getattr(row, name):,}{'!' if broken else ' '}", "red" if broken else ""))
+        cells.append(Text(f"{tokens}{'!' if broken else ' '}", "red" if broken else ""))
     cells.append(f"{row.total:,} ")
     if row.policy:
         cells.append(_bar(row, row.policy.budget.window, shades))

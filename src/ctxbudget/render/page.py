@@ -54,20 +54,10 @@ def _json(value: object) -> str:
 def _requests(audited: Audited) -> Section:
     rows = audited.highlights()
     lines = [
-        (
-            str(row.number),
-            *(f"{getattr(row, name):,}" for name in (*words.NAMES, "total")),
-            words.dollars(row.charge.cost),
-        )
+        (str(row.number), *sections.parts(row).values(), f"{row.total:,}", words.dollars(row.charge.cost))
         for row in rows
     ]
-    notes = []
-    if policy := rows[-1].policy:
-        budget = policy.budget
-        notes.append(
-            f"Budget: fixed {budget.fixed:,}, retrieved {budget.retrieved:,}, "
-            f"conversation with tool results {budget.conversation:,}."
-        )
+    notes = [sections.shares(policy.budget)] if (policy := rows[-1].policy) else []
     if any(row.fixed_inferred for row in rows):
         notes.append(words.INFERRED)
     return Section(("Request", *words.NAMES.values(), "total", "cost"), lines, notes)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from ctxbudget.audit.cost import Spend, Stake
 from ctxbudget.audit.findings import Finding
 from ctxbudget.audit.report import Report, Totals
-from ctxbudget.audit.rows import Audited
+from ctxbudget.audit.rows import COMPONENTS, Audited, Result, Row
+from ctxbudget.meter import Budget
 from ctxbudget.render.words import NAMES, brief, counted, dollars, partial_totals, percent, printable, shortened
 
 SHOWN = 5  # rows in a table of the largest
@@ -37,10 +38,11 @@ def caveats(report: Report) -> Iterator[str]:
         yield f"{counted(report.undated, 'request')} with no time left out of the period."
     if totals.proxied:
         yield f"{counted(totals.proxied, 'request')} went through ctxbudget: counted in the log, not in the store."
-    if totals.shortened:
+    if totals.guessed:
         yield (
-            f"In {counted(totals.shortened, 'request')} less was sent than the log holds, as when an agent runs behind "
-            "ctxbudget. Their totals are the provider's, and their components are estimates."
+            f"In {counted(totals.guessed, 'request')} less was sent than the log holds, as when an agent runs behind "
+            "ctxbudget. Their totals are the provider's. Only ctxbudget's store (--store) shows what was cut, so ? "
+            "stands for what is not known, and the figures for components and tools are estimates."
         )
 
 
@@ -55,6 +57,19 @@ def about(audited: Audited) -> str:
     policy = audited.requests[-1].policy if audited.requests else None
     window = f"window {policy.budget.window:,}" if policy else "window unknown (give --window)"
     return printable(", ".join([*list(models)[:3], window]))
+
+
+def parts(row: Row) -> dict[str, str]:
+    """A request's components."""
+    return {name: "?" if row.guessed and name != "fixed" else f"{getattr(row, name):,}" for name in COMPONENTS}
+
+
+def shares(budget: Budget) -> str:
+    return (
+        f"Shares of the window, in tokens: fixed {budget.fixed:,}; retrieved {budget.retrieved:,}; conversation and "
+        f"results together {budget.conversation:,}. The settings budget.fixed, budget.retrieved and "
+        "budget.conversation change them."
+    )
 
 
 def stake(finding: Finding) -> str:
@@ -135,18 +150,14 @@ def tools(report: Report) -> Section:
 
 def results(report: Report) -> Section:
     largest, many = report.largest[:SHOWN], report.conversations > 1
-    rows = [
-        (
-            shortened(result.tool, 22),
-            f"{result.tokens:,}",
-            "-".join(map(str, sorted({result.first, result.last}))),
-            shortened(id, 15),
-        )
-        for id, result in largest
-    ]
+    rows = [(shortened(each.tool, 22), f"{each.tokens:,}", _span(each), shortened(id, 15)) for id, each in largest]
     notes = [f"{result.tokens:,} tokens: {printable(result.preview)}" for _, result in largest if result.preview]
     columns = ("Largest results", "tokens", "in requests", "conversation")
     return Section(columns if many else columns[:-1], rows if many else [row[:-1] for row in rows], notes)
+
+
+def _span(result: Result) -> str:
+    return f"{result.first}-?" if result.doubted else "-".join(map(str, sorted({result.first, result.last})))
 
 
 def prediction(totals: Totals) -> Section:
