@@ -5,6 +5,12 @@ import json
 import pytest
 
 from ctxbudget.audit import audit
+from ctxbudget.audit.aged import aged_history
+from ctxbudget.audit.options import Options
+from ctxbudget.audit.replay import Comparison, replay_all
+from ctxbudget.audit.run import sources
+from ctxbudget.config import load_config
+from tests.support.logs import audited
 
 
 def test_totals_agree_with_an_independent_count(data):
@@ -41,6 +47,19 @@ def test_anchored_predictions_are_close(data):
     errors = audit(data / "logs").totals.anchored
     assert errors.percentile(50) <= 0.002
     assert errors.percentile(90) <= 0.02
+
+
+def test_replay_starts_from_the_audits_bill_and_saves_roughly_what_it_estimates(data):
+    found = {(each.file, each.id): each for each in audited(data / "logs")[1]}
+    shares = []
+    for replays in replay_all(sources([data / "logs"]), Options(load_config())):
+        if isinstance(replays, dict):
+            rows, compared = found[replays["cost"].file, replays["cost"].id].requests, Comparison().add(replays["cost"])
+            assert compared.before.input_tokens == sum(row.total for row in rows)
+            assert compared.before.cost_usd == pytest.approx(sum(row.charge.cost for row in rows))
+            if estimate := aged_history(rows).known_usd:
+                shares.append(estimate / (compared.before.cost_usd - compared.after.cost_usd))
+    assert len(shares) == 5 and min(shares) > 0.5 and max(shares) < 1.1
 
 
 def test_every_early_dsh_log_is_read_whole(data):

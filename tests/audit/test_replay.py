@@ -1,6 +1,7 @@
 import json
 import re
 import runpy
+import tomllib
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,12 +13,24 @@ from ctxbudget.audit.run import audit, sources
 from ctxbudget.config import load_config
 from ctxbudget.errors import InputError
 from ctxbudget.jsonio import loads
-from tests.support.logs import EXAMPLE, chat, every_kind, pair, words, write
+from tests.support.logs import CLAUDE, EXAMPLE, ClaudeLog, audited, chat, every_kind, pair, words, write
 
 
 def replayed(path, window, strategy="window", **compaction):
     (only,) = replay_all(sources([path]), Options(load_config({"compaction": compaction}), window))
     return only[strategy].requests, Comparison().add(only[strategy])
+
+
+def session(turns, size, missed=(), ratio=1.0, model=CLAUDE):
+    """Claude Code reading `size` words on each turn. The provider counts `ratio` tokens for each that we do."""
+    log, sent = ClaudeLog().user("Go."), 0
+    step = ctxbudget.measure({"model": model, "messages": [{"role": "user", "content": words(size)}]}).total + 50
+    for turn in range(turns):
+        prompt, read = 2000 + round(turn * step * ratio), 0 if turn in missed else sent
+        log.call(f"m{turn}", f"t{turn}", fresh=3, read=read, written=prompt - read - 3, model=model)
+        log.result(f"t{turn}", f"{turn}{words(size)}")
+        sent = prompt
+    return log
 
 
 def test_with_room_to_spare_both_sides_are_the_same(tmp_path):
@@ -77,13 +90,7 @@ def test_what_a_fork_inherited_is_counted_once(tmp_path, kind):
 
 
 def test_strategies_are_compared_net_of_summaries_and_the_audit_gives_an_estimate(tmp_path):
-    path = write(tmp_path / "log", every_kind(turns=60, size=2000)["claude-code"])
-    lines, sent = [json.loads(line) for line in path.read_text().splitlines()], 0
-    for usage in (line["message"]["usage"] for line in lines if line["type"] == "assistant"):
-        prompt = sum(tokens for name, tokens in usage.items() if "input" in name)
-        usage |= {"input_tokens": 0, "cache_read_input_tokens": sent, "cache_creation_input_tokens": prompt - sent}
-        sent = prompt
-    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    path = write(tmp_path / "log", session(60, 2000))
     (_, window), (_, cost) = (replayed(path, 1_000_000, name) for name in ("window", "cost"))
     assert window.after == window.before == cost.before
     assert cost.removed_tokens > 60_000
@@ -98,17 +105,84 @@ def test_strategies_are_compared_net_of_summaries_and_the_audit_gives_an_estimat
     assert 0.4 < share / (1 - cost.after.cost_usd / cost.before.cost_usd) < 1
 
 
-def test_the_cache_expires_by_the_logs_own_times(tmp_path):
-    path = write(tmp_path / "log", every_kind(turns=14, size=1500)["claude-code"])
+def test_without_usage_the_cache_expires_by_the_logs_own_times(tmp_path):
+    path = write(tmp_path / "log", session(14, 1500))
     warm, compared = replayed(path, 1_000_000, "cost")
     assert all(step.before.cached for step in warm[1:]) and not compared.compactions
     lines = [json.loads(line) for line in path.read_text().splitlines()]
     for number, line in enumerate(lines):
+        line.get("message", {}).pop("usage", None)
         pause = timedelta(minutes=10 * (number >= len(lines) - 6), seconds=number)
         line["timestamp"] = (datetime(2026, 3, 2, tzinfo=UTC) + pause).isoformat()
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
     (cold,) = (step for step in replayed(path, 1_000_000, "cost")[0][1:] if not step.before.cached)
     assert cold.compacted and cold.after.cost_usd < cold.before.cost_usd
+
+
+def test_an_agents_results_are_cut_only_for_room_or_by_the_setting(tmp_path):
+    log = write(tmp_path / "log", session(4, 6000))
+    assert replayed(log, 64_000)[1].clamped == 0
+    assert replayed(write(tmp_path / "chat", [chat(3, "#" + words(6000))]), 64_000)[1].clamped == 3
+    (limited,) = replay_all(sources([log]), Options(load_config({"budget": {"max_tool_result": 1000}}), 64_000))
+    assert Comparison().add(limited["window"]).clamped == 3
+
+
+def test_the_setting_that_the_audit_names_keeps_an_agent_within_its_share(tmp_path):
+    log = write(tmp_path / "log", session(12, 3000))
+    (finding,) = (each for each in audit(log, window=64_000).findings if each.subject == "conversation")
+    config = tomllib.loads(re.findall(r"`(\S+ = \S+)`", finding.remedy)[0])
+    (only,) = replay_all(sources([log]), Options(load_config(config), 64_000))
+    assert max(step.after.conversation + step.after.tool_results for step in only["window"].requests) <= 23_040
+
+
+@pytest.mark.parametrize(
+    ("given", "ratio", "limits"),
+    [
+        (None, 1, (200_000, 150_300)),  # nine tenths of the 167,000 at which it compacts
+        (200_000, 1, (200_000, 160_000)),
+        (None, 300, (1_000_000, 800_000)),  # the usage shows that it had the long window
+    ],
+)
+def test_an_agent_has_the_window_and_trigger_that_run_gives_it(tmp_path, given, ratio, limits):
+    log = write(tmp_path / "log", session(2, 1000, ratio=ratio, model="claude-opus-4-6"))
+    (only,) = replay_all(sources([log]), Options(load_config(), given))
+    assert (only["window"].window, only["window"].trigger) == limits
+
+
+def test_with_no_window_given_it_compacts_ahead_of_the_agent(tmp_path):
+    steps, _ = replayed(write(tmp_path / "log", session(55, 3000)), None)
+    assert 150_300 <= next(step.before.total for step in steps if step.compacted) < 155_000
+
+
+@pytest.mark.parametrize("ratio", [0.7, 1.3])
+def test_it_compacts_when_the_providers_count_reaches_the_trigger(tmp_path, ratio):
+    log = write(tmp_path / "log", session(40, 1000, ratio=ratio))
+    steps, _ = replayed(log, 30_000)
+    (found,) = audited(log)[1]
+    assert [step.before.total for step in steps] == [row.reported for row in found.requests]
+    first = next(row.number for row in found.requests if row.reported >= 24_000)
+    assert next(step.number for step in steps if step.compacted) == first
+
+
+def test_both_sides_miss_the_cache_where_the_real_requests_did(tmp_path):
+    log = write(tmp_path / "log", session(30, 1000, missed=(5, 25)))
+    steps, compared = replayed(log, 30_000)
+    assert compared.before.cost_usd == pytest.approx(audit(log).totals.cost_usd)
+    assert [step.number for step in steps if not step.after.cached] == [1, 6, 26]
+    (edited,) = (at for at, step in enumerate(steps) if step.compacted)
+    assert edited < 24 and all(step.after == step.before for step in steps[:edited])
+    assert steps[edited].after.cached < 2200
+    assert steps[-1].after.cached == pytest.approx(steps[-2].after.total, rel=0.01)
+
+
+def test_the_usage_of_requests_that_were_cut_is_not_taken_for_the_whole_history(tmp_path):
+    whole = session(12, 3000, ratio=0.8)
+    truth = [step.before.total for step in replayed(write(tmp_path / "whole", whole), 200_000)[0]]
+    for line in [line for line in whole if line["type"] == "assistant"][8:]:
+        line["message"]["usage"]["cache_read_input_tokens"] -= 15_000
+    steps, compared = replayed(write(tmp_path / "cut", whole), 200_000)
+    assert [step.before.total for step in steps] == pytest.approx(truth, rel=0.01)
+    assert compared.logged.shortened == 4
 
 
 def test_no_model_is_called_though_one_is_configured(tmp_path, monkeypatch):

@@ -100,12 +100,9 @@ def test_one_unknown_window_does_not_stop_the_replay_of_the_rest(run, forked):
     assert "fork" in out and "partial" in out
 
 
-def test_replay_gives_the_real_bill_and_says_when_its_count_is_far_from_it(run, home, forked):
-    said = " ".join(run("replay").out.split())
-    assert f"The logged usage cost ${read_usage().totals.cost_usd:.4f}" in said
-    assert "% below the 25,000 input tokens" in said
-    near = " ".join(run("replay", write(home / "one.jsonl", session([0]))).out.split())
-    assert "The logged usage cost" in near and "input tokens of the logged usage" not in near
+def test_replay_starts_from_the_real_bill(run, forked):
+    said, bill = " ".join(run("replay").out.split()), f"${read_usage().totals.cost_usd:.4f}"
+    assert f"The logged usage cost {bill}." in said and f"cost, with caching {bill} " in said
 
 
 def test_the_page_says_in_the_terminal_that_it_cannot_read_a_store(run, home, monkeypatch):
@@ -118,5 +115,5 @@ def test_the_page_says_in_the_terminal_that_it_cannot_read_a_store(run, home, mo
 
 def test_an_agents_user_is_given_advice_that_they_can_follow(run, home):
     said = " ".join(run("audit", write(home / "s", every_kind(size=3000)["claude-code"]), "--window", "8k").out.split())
-    assert "Behind `ctxbudget run`" in said and "ctxbudget.clamp" not in said
+    assert "`ctxbudget run` leaves such results whole" in said and "ctxbudget.clamp" not in said
     assert "conversation and results together" in said

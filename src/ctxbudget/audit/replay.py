@@ -1,54 +1,45 @@
 """A conversation as it was sent, beside what `fit` would have sent.
 
-Both sides are the engine's own local counts, priced as if the provider cached all that a request shares with the start
-of the one before, until that expires by the log's own times. The replies are the recorded ones, and no model is called:
-a summary is filler, and is billed as a real one would be.
+An agent's log is fitted by the rules that `ctxbudget run` has for that agent. `resent.py` sizes and prices both sides.
+The replies are the recorded ones, and no model is called: a summary is filler, and is billed as a real one would be.
 """
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from ctxbudget.audit.cost import add
+from ctxbudget.audit.cost import Charge, add
 from ctxbudget.audit.ledger import Stored
 from ctxbudget.audit.options import Options
+from ctxbudget.audit.resent import Billing, Recorded, Sent, Sizer
+from ctxbudget.audit.rows import Row
 from ctxbudget.audit.run import apply, logs_in, stored_in
-from ctxbudget.audit.walk import omitted_fixed, reply_tokens
+from ctxbudget.audit.walk import omitted_fixed, walk
 from ctxbudget.compaction.strategies import STRATEGIES
-from ctxbudget.compaction.strategies.cache import HOUR, LOOKBACK, MINUTES, Cache, is_marked
+from ctxbudget.compaction.strategies.cache import HOUR, MINUTES, is_marked
 from ctxbudget.compaction.strategies.situation import SUMMARY
+from ctxbudget.compaction.window import find_window
 from ctxbudget.conversation import Conversation, measure
 from ctxbudget.counting import count
-from ctxbudget.engine.fitted import CallContext
+from ctxbudget.engine.fitted import CallContext, Fitted
 from ctxbudget.engine.history import History
-from ctxbudget.engine.report import Report
 from ctxbudget.errors import CannotFit, InputError
 from ctxbudget.formats import FORMATS
-from ctxbudget.formats.view import Item, Reply, Usage
+from ctxbudget.formats.view import Reply
+from ctxbudget.harnesses import HARNESSES
+from ctxbudget.harnesses.starting import AgentLimits
 from ctxbudget.jsonio import Json
 from ctxbudget.logs import Request, Transcript
-from ctxbudget.meter import Reading, Tally
-from ctxbudget.meter.identity import shared_start
+from ctxbudget.meter import Route, Tally
 from ctxbudget.usage import Skipped, Source
 from ctxbudget.usage.pieces import key_of
 
 CACHED_WEIGHT = 0.1  # what a cached token counts for, where prices are left out of it
 MOST_PADDING = 10_000_000  # words
-
-
-class Sent(Struct, frozen=True):
-    """One request, on one side."""
-
-    fixed: int
-    retrieved: int
-    conversation: int
-    tool_results: int
-    total: int
-    cached: int
-    cost_usd: float | None
 
 
 class Step(Struct, frozen=True):
@@ -82,14 +73,14 @@ class Side(Struct):
 class Logged(Struct):
     """What the log's own usage says."""
 
-    cost_usd: float | None = 0.0  # with the agent's summaries and side calls
-    input_tokens: int = 0  # without them
-    counted_tokens: int = 0  # the local count of the same requests
+    cost_usd: float | None = 0.0
+    side_usd: float | None = 0.0  # the part of it for summaries and side calls, which neither side has
+    shortened: int = 0  # requests whose usage is of less than the log holds
 
     def add(self, more: "Logged") -> None:
         self.cost_usd = add(self.cost_usd, more.cost_usd)
-        self.input_tokens += more.input_tokens
-        self.counted_tokens += more.counted_tokens
+        self.side_usd = add(self.side_usd, more.side_usd)
+        self.shortened += more.shortened
 
 
 class Replayed(Struct):
@@ -102,6 +93,8 @@ class Replayed(Struct):
     requests: list[Step]
     strategy: str
     logged: Logged
+    window_source: str
+    agent: str | None  # whose rules it is fitted by
 
 
 class Comparison(Struct):
@@ -143,7 +136,7 @@ def replay_all(
     """Each conversation under the configured strategy, and then under the others if they are to be compared.
 
     A request that several logs hold, as a fork holds its parent's, is a step only of the one that began first.
-    A store gives only the window of a session that ran behind ctxbudget.
+    A store only tells of a logged session that ran behind ctxbudget: its window, and which requests were cut.
     """
     if not (logs := logs_in(found)) and found:
         raise InputError("a store has no messages to replay; use `ctxbudget audit` for a store")
@@ -162,106 +155,126 @@ def _replay(
         raise InputError("holds only summaries")
     setup = requests[-1].setup
     route = options.route(setup)
-    kept_to = (stored.window(each.key, each.time, each.reply.usage) for each in requests[::-1] if each.reply.usage)
-    if (policy := options.policy(route, next(filter(None, kept_to), setup.window))) is None:
+    given, agent = _limits(transcript.source, requests, route, stored, options)
+    if (window := find_window(route, options.config.budget, given, agent=agent)) is None:
         raise InputError(options.no_window(route.model))
-    logged = Logged()
 
-    def is_new(request: Request) -> bool:
-        """If so, its bill is added."""
-        if request.key and (key := key_of(request.key)) in counted:
-            return False
-        if request.key:
-            counted.add(key)
-        if (usage := request.reply.usage) and usage.prompt:
-            its = options.route(request.setup)
-            logged.add(Logged(its.prices.cost(usage, its.model, its.provider, request.time or None)))
-        return True
+    def is_new(key: bytes) -> bool:
+        known = key in counted
+        counted.add(key)
+        return not known
 
-    for request in transcript.requests:
-        if request.kind == "summary":
-            is_new(request)
-    window, padding = policy.budget.window, _padding(requests, options)
+    rows, summaries = _audited(transcript, file, stored, options)
+    logged, padding = Logged(), _padding(requests, options)
+    for charge in summaries:
+        if charge.usage.prompt and (not charge.key or is_new(charge.key.to_bytes(8))):
+            logged.add(Logged(charge.cost, charge.cost))
     settings: dict[str, Any] = {"summarization_provider": "", "summarization_model": ""}  # so that nothing is called
     if route.compaction.cache_seconds is None and is_marked(route, setup.format):
         # Logs leave out cache markers, but the usage tells which lifetime they had.
         hourly = any(request.reply.usage and request.reply.usage.cache_write_1h for request in requests)
         settings["cache_seconds"] = HOUR if hourly else MINUTES
     options = dataclasses.replace(options, config=options.config.with_compaction(**settings))
-    original, chosen = _Billing(), route.compaction.strategy
-    sides = {name: _Fitting(options, window, name) for name in (chosen, *(STRATEGIES if compare else ()))}
-    replays = {
-        name: Replayed(transcript.id, file, route.model, window, policy.trigger, bool(padding), [], name, logged)
-        for name in sides
-    }
+    original, chosen = Billing(), route.compaction.strategy
+    sides = {name: _Fitting(options, given, agent, name) for name in (chosen, *(STRATEGIES if compare else ()))}
+    about = transcript.id, file, route.model, window.size, window.policy.trigger, bool(padding)
+    rules = window.source, transcript.source if agent else None
+    replays = {name: Replayed(*about, [], name, logged, *rules) for name in sides}
+    sizer: Sizer | None = None
     for number, (request, body, unchanged) in enumerate(_bodies(requests, padding), 1):
-        reports = [side.fit(request, body, unchanged) for side in sides.values()]
-        given = sides[chosen].history.tally
-        output = reply_tokens(request, given)
-        before, new = original.send(request, body, given, output), is_new(request)
-        if new and request.reply.context:
-            logged.add(Logged(0.0, request.reply.context, before.total))
-        for (name, side), report in zip(sides.items(), reports, strict=True):
-            if report is None:
+        row, new = rows[number - 1] if rows else None, not request.key or is_new(key_of(request.key))
+        if new and row and row.reported:
+            logged.add(Logged(row.charge.cost, shortened=int(row.shortened)))
+        record, before = partial(Recorded, request, body, row=row, sizer=sizer), None
+        for name, side in sides.items():
+            recorded, fitted = side.fit(request, body, unchanged, record)
+            before, sizer = before or original.send(recorded), recorded.sizer
+            if fitted is None:
                 step = Step(number, before, None)
             else:
-                after = side.billing.send(request, body, side.history.layout.tally, output)
+                report = fitted.report
                 done = report.clamped, report.compacted, report.pruned, report.folded
-                step = Step(number, before, after, *done, tuple(side.summaries))
+                step = Step(number, before, side.send(recorded, fitted), *done, tuple(side.summaries))
             replays[name].requests += [step] * new
     return replays
+
+
+def _limits(
+    source: str, requests: list[Request], route: Route, stored: Stored, options: Options
+) -> tuple[int | None, AgentLimits | None]:
+    """The window that `run` would be given, and what it would know of the agent with its default settings."""
+    kept_to = (stored.window(each.key, each.time, each.reply.usage) for each in requests[::-1] if each.reply.usage)
+    logged = next(filter(None, kept_to), requests[-1].setup.window)
+    agent = next((each.limits(route.model, {}) for each in HARNESSES if each.name == source), None)
+    if agent and (own := find_window(route, options.config.budget, None, agent=agent)):
+        if logged == own.size:
+            logged = None  # as a given window, it would hide the size at which the agent compacts
+        elif any(request.reply.context > own.size for request in requests):
+            agent = AgentLimits()  # it was set to a larger window
+    return options.window or route.compaction.context_window or logged, agent
+
+
+def _audited(transcript: Transcript, file: str, stored: Stored, options: Options) -> tuple[list[Row], list[Charge]]:
+    """The answered requests and the summaries as `audit` has them; nothing for a log without usage."""
+    if not any(request.reply.context for request in transcript.requests):
+        return [], []
+    stored.match(audited := walk(transcript, file, options))
+    return audited.requests, audited.summaries
 
 
 class _Fitting:
     """A conversation's requests under one strategy."""
 
-    def __init__(self, options: Options, window: int, strategy: str) -> None:
-        self.billing = _Billing()
+    def __init__(self, options: Options, window: int | None, agent: AgentLimits | None, strategy: str) -> None:
         self.summaries: list[Sent] = []  # that the last request bought
-        self._provider = options.provider
-        self._new = partial(
-            Conversation,
-            window=window,
-            model=options.model,
-            config=options.config,
-            strategy=strategy,
-            summarizer=self._summarize,
-        )
+        self._billing, self._provider, self._agent = Billing(), options.provider, agent
+        self._new = partial(Conversation, window=window, model=options.model, config=options.config, strategy=strategy)
         self._chats: dict[tuple[str, str | None], Conversation] = {}
-        self._last: tuple[Conversation, Request] | None = None
+        self._chat: Conversation | None = None  # of the last request
 
     @property
-    def history(self) -> History:
-        """Of the last request."""
-        history = self._last and self._last[0].engine.histories.latest
+    def _history(self) -> History:
+        history = self._chat and self._chat.engine.histories.latest
         assert history
         return history
 
-    def fit(self, request: Request, body: Json, unchanged: int) -> Report | None:
-        """None if the request cannot be fitted."""
+    def fit(
+        self, request: Request, body: Json, unchanged: int, record: Callable[[Tally], Recorded]
+    ) -> tuple[Recorded, Fitted | None]:
+        """The second is None if the request cannot be fitted."""
         format, provider = key = request.setup.format, self._provider or request.setup.provider
         if (chat := self._chats.get(key)) is None:
             chat = self._chats[key] = self._new(provider=provider, format=format)
-        context = CallContext(time=request.time, unchanged=unchanged if self._last and chat is self._last[0] else 0)
-        self._last, self.summaries = (chat, request), []
+        unchanged, summarizer = unchanged if chat is self._chat else 0, partial(self._summarize, record)
+        context = CallContext(summarizer=summarizer, agent=self._agent, time=request.time, unchanged=unchanged)
+        self._chat, self.summaries = chat, []
         try:
-            return chat.engine.fit(body, context).report
+            fitted = chat.engine.fit(body, context)
         except CannotFit:
-            return None
+            fitted = None
+        return record(self._history.tally), fitted
 
-    def _summarize(self, body: Json) -> Reply:
+    def send(self, recorded: Recorded, fitted: Fitted) -> Sent:
+        """The engine learns the size that the provider would have reported, and so compacts when it would live."""
+        sent = self._billing.send(recorded, self._history.layout)
+        if self._chat and recorded.sizer:
+            reply = replace(recorded.request.reply, context=sent.total)
+            self._chat.engine.histories.calibration.record(fitted.reading, reply)
+        return sent
+
+    def _summarize(self, record: Callable[[Tally], Recorded], body: Json) -> Reply:
         """Filler of a summary's usual length."""
-        assert self._last is not None
-        history = self.history
+        history = self._history
         limit, messages = history.format.output_limit(body), history.format.messages(body)
         length = SUMMARY if limit is None else min(SUMMARY, limit // 3)
         tally, lead = history.layout.tally, history.format.lead(messages)
         told = messages[lead:-1]
         # The range may be a transcript inside the one message; or it was never sent whole, and may have been pruned.
-        if not (told and self.billing.has_sent):
+        if not (told and self._billing.has_sent):
             tally, told = Tally(tally.route, history.format.header(body, messages[:lead])), told or messages[lead:]
             tally.extend(map(history.format.item, told))
-        self.summaries.append(self.billing.summary(self._last[1], body, tally, len(told), length))
+        sent = self._billing.summary(record(history.tally), body, history.layout, tally, len(told), length)
+        self.summaries.append(sent)
         return Reply(text=" the" * length, finished=True)
 
 
@@ -301,44 +314,3 @@ def _padding(requests: list[Request], options: Options) -> list[Json]:
                 )
             return [{"role": "system", "content": " the" * words}] if words else []
     return []
-
-
-class _Billing:
-    """Prices a series of requests, each by what it shares with the one before."""
-
-    def __init__(self) -> None:
-        self._last: Reading | None = None
-        self._items: list[Item] = []  # the last request's are the first `_length`
-        self._length = 0
-        self._time: float | None = None
-
-    @property
-    def has_sent(self) -> bool:
-        return self._last is not None
-
-    def send(self, request: Request, body: Json, tally: Tally, output: int) -> Sent:
-        now = tally.reading()
-        sent = self._priced(request, body, tally, now, output)
-        self._last, self._items, self._length, self._time = now, tally.items, len(tally.items), request.time
-        return sent
-
-    def summary(self, request: Request, body: Json, tally: Tally, length: int, output: int) -> Sent:
-        """The request for a summary of the first `length` messages."""
-        return self._priced(request, body, tally, tally.reading(min(length, len(tally.items))), output)
-
-    def _priced(self, request: Request, body: Json, tally: Tally, now: Reading, output: int) -> Sent:
-        route, cache = now.route, Cache.of(tally, request.setup.format, body)
-        cached = min(self._cached(request, tally, cache), now.total)
-        written = (now.total - cached) * bool(cache.seconds)
-        usage = Usage(now.total - cached - written, cached, written, output, written * cache.is_hourly)
-        cost = route.prices.cost(usage, route.model, route.provider, request.time or None)
-        return Sent(now.fixed, now.retrieved, now.conversation, now.tool_results, now.total, cached, cost)
-
-    def _cached(self, request: Request, tally: Tally, cache: Cache) -> int:
-        last = self._last
-        if not (last and self._length and cache.seconds and last.route is tally.route and last.header == tally.header):
-            return 0
-        if request.time and self._time and request.time - self._time > cache.seconds:
-            return 0
-        kept = shared_start(self._items, self._length, tally.items)
-        return tally.reading(0 if cache.marked and self._length - kept > LOOKBACK else kept).total

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from rich.text import Text
 
-from ctxbudget.audit.replay import Comparison, Logged, Replayed, Sent, Step
+from ctxbudget.audit.replay import Comparison, Logged, Replayed, Step
+from ctxbudget.audit.resent import Sent
+from ctxbudget.compaction.window import AGENTS_WINDOW
 from ctxbudget.render.terminal import COLOURS, Cell, Terminal
 from ctxbudget.render.words import INFERRED, brief, counted, dollars, printable, shortened
 
 MOST_STEPS = 40
-FAR = 0.1  # of the logged usage
 _TITLES = {"retrieved": "retr.", "conversation": "conv.", "tool_results": "results"}
 
 
@@ -17,7 +18,8 @@ def show_steps(replayed: Replayed, *, every: bool) -> None:
     out, steps = Terminal(), replayed.requests
     model = f" to {printable(replayed.model)}" if replayed.model else ""
     out.print(f"{shortened(replayed.id, 36)}: {counted(len(steps), 'request')}{model}", style="bold")
-    out.print(f"Window {replayed.window:,}, compaction from {replayed.trigger:,}\n")
+    whose = f" ({AGENTS_WINDOW})" if replayed.window_source == AGENTS_WINDOW else ""
+    out.print(f"Window {replayed.window:,}{whose}, compaction from {replayed.trigger:,}\n")
     shown = steps if every or len(steps) <= MOST_STEPS else _eventful(steps)
     columns: list[Cell] = ["\n#", Text("\nfixed", COLOURS["fixed"])]
     for side in ("BEFORE", "AFTER"):
@@ -31,6 +33,8 @@ def show_steps(replayed: Replayed, *, every: bool) -> None:
         rows.append([str(step.number), brief(step.before.fixed), *before, "|", *after, Text(action, "cyan")])
     out.table(columns, rows, left=(11,), gap=1)
     notes = ["retr. is retrieved context; conv. is conversation; ! is over the window."]
+    if replayed.agent:
+        notes.append("An agent's new results stay whole while there is room, unless budget.max_tool_result is set.")
     if replayed.fixed_inferred:
         notes.append(INFERRED)
     if len(shown) < len(steps):
@@ -88,15 +92,15 @@ def show_comparison(compared: Comparison) -> None:
 
 def _beside_the_log(logged: Logged) -> Iterator[str]:
     if logged.cost_usd:
+        side = f", with {dollars(logged.side_usd)} for summaries and side calls that both columns leave out"
+        yield f"The logged usage cost {dollars(logged.cost_usd)}{side if logged.side_usd else ''}."
+    if logged.shortened:
         yield (
-            f'The logged usage cost {dollars(logged.cost_usd)}. "before" is counted locally, assumes no cache miss '
-            "that the log does not explain, and leaves out the agent's own summaries and side calls."
+            f"In {counted(logged.shortened, 'request')} less was sent than the log holds, as when an agent runs behind "
+            'ctxbudget. There "before" is an estimate for the whole history, with a cache that never fails.'
         )
-    if abs(off := logged.counted_tokens / logged.input_tokens - 1 if logged.input_tokens else 0) > FAR:
-        side = "above" if off > 0 else "below"
-        yield f"The local count is {abs(off):.0%} {side} the {logged.input_tokens:,} input tokens of the logged usage."
-    if off > FAR:
-        yield 'If the agent ran behind ctxbudget, "before" is its whole history, and the usage is of what was sent.'
+    elif logged.cost_usd:
+        yield '"before" follows that usage, and "after" misses the cache wherever the real requests did.'
 
 
 def show_strategies(compared: Mapping[str, Comparison]) -> None:
@@ -122,4 +126,4 @@ def show_strategies(compared: Mapping[str, Comparison]) -> None:
 
 
 def _change(old: float, new: float) -> str:
-    return f"{new / old - 1:+.0%}" if old else ""
+    return f"{new / old - 1:+z.0%}" if old else ""
