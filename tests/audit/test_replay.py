@@ -1,6 +1,8 @@
 import json
 import re
 import runpy
+import subprocess
+import sys
 import tomllib
 from datetime import UTC, datetime, timedelta
 
@@ -183,6 +185,14 @@ def test_the_usage_of_requests_that_were_cut_is_not_taken_for_the_whole_history(
     steps, compared = replayed(write(tmp_path / "cut", whole), 200_000)
     assert [step.before.total for step in steps] == pytest.approx(truth, rel=0.01)
     assert compared.logged.shortened == 4
+
+
+def test_the_command_does_not_warn_of_a_summary_that_it_made_up(data, caplog):
+    path = data / "logs/claude-code/compact-synthetic-8071b9.jsonl"
+    replayed(path, 64_000)
+    assert "no summary, because" in caplog.text
+    done = subprocess.run([sys.executable, "-m", "ctxbudget", "replay", path, "--window", "64k"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_no_model_is_called_though_one_is_configured(tmp_path, monkeypatch):

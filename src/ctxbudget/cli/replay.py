@@ -26,6 +26,7 @@ def replay(
       ctxbudget replay session.jsonl --strategy cost --window 128k
     """
     import dataclasses
+    import logging
     from collections import defaultdict
 
     from msgspec import structs
@@ -37,6 +38,7 @@ def replay(
     from ctxbudget.render.words import partial_totals
     from ctxbudget.usage import Skipped
 
+    logging.getLogger("ctxbudget").addHandler(logging.NullHandler())  # its warnings would be of simulated summaries
     found, options = finding.find_chosen(paths, None, shared.options(config, window, provider, model, format))
     if not (found or paths):
         return 2  # `find` has said where it looked
