@@ -127,7 +127,9 @@ class Report:
             said.append(f"compacted because {self.reason}")
         if refs := self.refs:
             said.append(f"ref {', '.join(refs[:MAX_REFS])}" + (" and more" if len(refs) > MAX_REFS else ""))
-        said += [f"{each.component} is {each.tokens:,}, over its budget of {each.limit:,}" for each in self.breaches]
+        for component, tokens, limit in self.breaches:
+            name = "conversation with tool results" if component == "conversation" else component
+            said.append(f"{name} is {tokens:,}, over its budget of {limit:,}")
         if self.breaches:
             said[-1] += " (only advice, unless budget.enforce is set)"
         if self.output_limit:
