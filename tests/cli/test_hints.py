@@ -6,12 +6,16 @@ from contextlib import closing
 import pytest
 
 from ctxbudget import Conversation
+from ctxbudget.cli.ui import how_to_open
 from ctxbudget.errors import InputError
 from ctxbudget.formats.view import Usage
+from ctxbudget.render.words import command
 from ctxbudget.status.totals import Totals
 from ctxbudget.store import LedgerRow, MemoryStore, Scope, open_store
 from ctxbudget.ui.shown import owner
 from tests.cli.test_audit import run  # noqa: F401
+from tests.support.chats import filler, request, user
+from tests.support.commands import pasted
 from tests.support.logs import CLAUDE, words
 from tests.support.systems import NO_SUCH_FILE
 
@@ -54,6 +58,25 @@ def test_an_unknown_host_is_named_with_the_provider_to_pass(run, tmp_path):  # n
 @pytest.mark.parametrize("row", [billed("anthropic", "claude-unheard-of"), billed("localhost", "my-model")])
 def test_an_unknown_model_is_not_blamed_on_its_host(row):
     assert "[[models]]" in Totals([row]).price_hint
+
+
+def test_the_command_that_opens_a_store_works_in_another_terminal(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CTXBUDGET_STORE", "my.db")
+    assert pasted(*how_to_open("my.db")) == pasted(*how_to_open("sqlite:///my.db")) == ["ui", str(tmp_path / "my.db")]
+    assert pasted(*how_to_open("postgresql://me:secret@db/one")) == ["ui", "STORE_URL"]
+
+
+def test_a_command_is_quoted_for_the_shells_of_windows(monkeypatch):
+    monkeypatch.setattr("sys.platform", "win32")
+    assert command("ui", "C:\\a.db", "C:\\my logs\\", "a&b") == 'ctxbudget ui C:\\a.db "C:\\my logs\\\\" "a&b"'
+
+
+def test_the_report_line_says_that_the_conversations_budget_includes_tool_results():
+    chat = Conversation(window=4000)
+    chat.fit(request(user("Look."), *filler(8)))
+    both = chat.report.after.conversation + chat.report.after.tool_results
+    assert f"conversation with tool results is {both:,}, over" in str(chat.report)
 
 
 def test_a_missing_reference_may_be_another_tenants():

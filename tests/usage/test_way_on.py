@@ -1,7 +1,6 @@
 """From a conversation in the bill to its audit and its replay."""
 
 import json
-import shlex
 import sys
 
 import pytest
@@ -10,6 +9,7 @@ from ctxbudget.audit import audit
 from ctxbudget.cli import main
 from ctxbudget.usage import read_usage
 from tests.support.billed import reply, stored
+from tests.support.commands import pasted
 from tests.support.logs import every_kind, write
 
 LATER = "2026-03-04T12:05:00Z"
@@ -71,7 +71,7 @@ def test_usage_and_audit_give_shared_requests_to_the_same_file_in_any_order(home
 def test_the_commands_that_usage_prints_show_the_conversation_as_it_was_listed(run, forked, named):
     folder = [forked.rename("my logs")] if named else []
     for line in run("usage", *folder, "--by", "conversation").out.splitlines()[-2:]:
-        assert requests(run(*shlex.split(line.partition(": ctxbudget ")[2]), "--json")) == {"fork": 2}
+        assert requests(run(*pasted(line), "--json")) == {"fork": 2}
 
 
 def test_an_id_picks_one_of_the_conversations_in_a_store(run, home):
@@ -79,6 +79,49 @@ def test_an_id_picks_one_of_the_conversations_in_a_store(run, home):
         stored(home / "data/proxy.db", name=name)
     assert requests(run("audit", "two", "--json")) == {"two": 1}
     assert "no messages to replay" in run("replay", "two", code=2).err
+
+
+@pytest.mark.parametrize("name", ["order-1042", "team/ann's order", "-1", "notes.json"])
+def test_for_a_store_usage_prints_only_a_command_that_works(run, home, name):
+    stored(home / "my agent.db", name=name), stored(home / "my agent.db", 10, name="cheap")
+    said = run("usage", "--store", "my agent.db", "--by", "conversation").out.splitlines()
+    ((command, *words),) = [pasted(line) for line in said if ": ctxbudget " in line]
+    assert requests(run(command, "--json", *words)) == {name: 1}
+
+
+@pytest.mark.parametrize("command", ["audit", "replay"])
+def test_the_start_of_a_session_id_picks_its_conversation(run, home, command):
+    ids = [f"336ae0fa-{part}-4c1a-ae07-6ed0a1e365fb" for part in ("fec5", "0001")]
+    for at, id in enumerate([*ids, "order-1000000"]):
+        write(home / f".claude/projects/{at}.jsonl", session([at], session=id))
+    assert requests(run(command, "336ae0fa-f", "--json")) == {ids[0]: 1}
+    assert "fits 2 conversations" in run(command, "336ae0fa", code=2).err
+    assert "has that id" in run(command, "order-100000", code=2).err
+
+
+def test_a_provider_prices_what_went_through_a_gateway_and_nothing_else(run, home):
+    write(home / ".claude/projects/s.jsonl", session([1]))
+    for tokens, more in ((2000, {}), (7000, {"summary": True})):
+        stored(home / "data/proxy.db", tokens, name="s1", host="gateway.example", **more)
+    stored(home / "data/proxy.db", 500, name="direct")
+
+    def costs(*options):
+        rows = json.loads(run("usage", "--by=conversation", "--json", *options).out)["rows"]
+        return {row["conversation"]: row["cost_usd"] for row in rows}
+
+    assert "list price is assumed for 1 request in agents' logs that went to gateway.example" in run("usage").out
+    both = "--provider", "openai", "--provider", "anthropic"
+    assert costs(*both) == pytest.approx({"s1": 0.03, "direct": 0.003})
+    assert costs() == costs("--provider", "openai") == {"s1": None, "direct": pytest.approx(0.003)}
+    said = run("usage", "--by=conversation", *both).out
+    audited = json.loads(run(*pasted(said.splitlines()[-2]), "--json").out)
+    assert "gateway.example" not in said and audited["totals"]["cost_usd"] == pytest.approx(0.03)
+
+
+def test_the_printed_commands_keep_the_prices_of_a_configuration(run, home):
+    (home / "own.toml").write_text('[[models]]\nmodel = "claude-sonnet-4-5"\ninput_price = 100\noutput_price = 0\n')
+    said = run("usage", stored(home / "a.db"), "--by=conversation", "--config", "own.toml").out
+    assert json.loads(run(*pasted(said.splitlines()[-1]), "--json").out)["totals"]["cost_usd"] == pytest.approx(0.1)
 
 
 def test_a_word_that_is_neither_a_file_nor_an_id_is_refused(run, forked):

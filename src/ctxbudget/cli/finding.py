@@ -53,7 +53,7 @@ PathsOrId = Annotated[
     argument(
         "[PATH]... [ID]",
         "Logs, folders or stores; - is standard input. By default, every agent's logs and ctxbudget's store. "
-        "An ID from `usage --by conversation` picks that conversation from them.",
+        "An ID from `usage --by conversation`, or the start of a session id, picks that conversation from them.",
     ),
 ]
 Store = Annotated[str | None, option("STORE", "A SQLite path or a postgresql:// URL, read as one more PATH.")]
@@ -98,8 +98,10 @@ def find_chosen(words: Sequence[str], store: str | None, options: "Options") -> 
     from ctxbudget.usage.chosen import choose
 
     *paths, id = words or ["-"]
-    is_path = id in ("", "-") or "/" in id or os.sep in id or os.path.lexists(id)
-    if is_path or "-" in paths or (id.endswith(INPUT_SUFFIXES) and not paths):
+    # A name may hold a slash, as a sub-agent's does. But a mistyped path should not start a search of every log.
+    like_a_path = id.endswith(INPUT_SUFFIXES) or os.path.isdir(os.path.dirname(id))  # noqa: PTH112, PTH120 - never raise
+    is_path = id in ("", "-") or "://" in id or os.path.lexists(id) or (like_a_path and not (paths or store))
+    if is_path or "-" in paths:
         return find(with_store(words, store)).sources, options
     if not (chosen := choose(id, find(with_store(paths, store)).sources, options.config, default_index())):
         raise InputError(f"{id}: No such file or directory, and no conversation in the logs has that id")

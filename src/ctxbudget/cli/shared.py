@@ -52,6 +52,15 @@ ConfigFile = Annotated[
 ]
 Window = Annotated[int | None, option("N", "The context window in tokens, as 128000 or 128k.", type=tokens)]
 Provider = Annotated[str | None, option("NAME", "The provider. By default, the model's maker.")]
+Providers = Annotated[
+    Sequence[str],
+    option(
+        "NAME",
+        "Whose prices apply at a host that has none, such as a gateway. Repeat it for several makers' models.",
+        spelled="--provider",
+        multiple=True,
+    ),
+]
 Model = Annotated[str | None, option("NAME", "The model. Overrides the model named in the input.")]
 Format = Annotated[
     str | None,

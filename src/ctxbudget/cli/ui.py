@@ -1,7 +1,6 @@
 """`ctxbudget ui`."""
 
 import os
-import shlex
 import sys
 import threading
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from ctxbudget.cli import finding, proxying, shared
 from ctxbudget.cli.parameters import argument, flag, option, within
 from ctxbudget.errors import ConfigError, InputError
+from ctxbudget.render.words import command
 
 if TYPE_CHECKING:
     from ctxbudget.ui.library import Library
@@ -69,12 +69,13 @@ def ui(
 
 
 def how_to_open(store: str) -> list[str]:
-    """A line for the user of a proxy, unless no other process can read its store. A URL may hold a password."""
+    """A line for the user of a proxy, unless no other process can read its store."""
+    from ctxbudget.usage import pasteable
+
     if store == ":memory:":
         return []
-    usual = store in (proxying.default_store(), os.environ.get("CTXBUDGET_STORE"))
-    where = "" if usual else " STORE_URL" if "://" in store else f" {shlex.quote(store)}"
-    return [f"To see what the model saw, run: ctxbudget ui{where}"]
+    where = [] if store == proxying.default_store() else [pasteable(store, anywhere=True)]
+    return [f"To see what the model saw, run: {command('ui', *where)}"]
 
 
 def _listening(library: "Library", port: int | None) -> "Server":

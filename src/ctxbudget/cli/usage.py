@@ -1,14 +1,17 @@
 """`ctxbudget usage`."""
 
-import shlex
 import sys
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from ctxbudget.cli import finding, shared
 from ctxbudget.cli.parameters import flag, option
 from ctxbudget.errors import InputError
-from ctxbudget.render.words import counted, printable
+from ctxbudget.render.words import command, counted
+
+if TYPE_CHECKING:
+    from ctxbudget.usage import UsageReport
 
 By = Annotated[
     str,
@@ -30,6 +33,7 @@ def usage(
     csv: Csv = None,
     every: shared.Every = False,
     no_index: NoIndex = False,
+    providers: shared.Providers = (),
     store: finding.Store = None,
     config: shared.ConfigFile = None,
 ) -> None:
@@ -53,7 +57,14 @@ def usage(
         found = finding.find(paths)
         with finding.progress("Reading", sum(source.size for source in found.sources)) as advance:
             report = read_usage(
-                found, by=groups, since=period.since, until=period.until, config=settings, index=index, progress=advance
+                found,
+                by=groups,
+                since=period.since,
+                until=period.until,
+                providers=providers,
+                config=settings,
+                index=index,
+                progress=advance,
             )
         if paths and report.skipped and sum(each.whole for each in report.skipped) == len(found.sources):
             first, others = report.skipped[0], len(report.skipped) - 1
@@ -68,7 +79,22 @@ def usage(
     elif csv != "-":
         sys.stdout.write("".join(f"{line}\n" for line in usage_lines(report, every=every)))
         if groups[0] == "conversation" and report.rows and "-" not in paths:
-            (id,) = next(iter(report.grouped("conversation")))
-            words = shlex.join([*("STORE_URL" if "://" in path else path for path in paths), id])
-            print(printable(f"To see what filled the costliest: ctxbudget audit {words}"))
-            print(printable(f"To see what ctxbudget would save: ctxbudget replay {words}"))
+            print(*_ways_on(report, paths, providers, config), sep="\n")
+
+
+def _ways_on(
+    report: "UsageReport", paths: Sequence[str], providers: Sequence[str], config: str | None
+) -> Iterator[str]:
+    """The commands that lead on from the costliest conversation."""
+    from ctxbudget.usage import pasteable
+
+    (id,) = next(iter(report.grouped("conversation")))
+    words = [*map(pasteable, paths), id]
+    words[:0] = ["--"] if any(each.startswith("-") for each in words) else []
+    words[:0] = ["--config", config] if config else []
+    # There, the option takes the place of every host, so it is passed on only if it is that of all these requests.
+    if len(priced_by := report.providers[id]) == 1 and (provider := min(priced_by)) in providers:
+        words[:0] = ["--provider", provider]
+    yield f"To see what filled the costliest: {command('audit', *words)}"
+    if id in report.logged:  # a store has no messages
+        yield f"To see what ctxbudget would save: {command('replay', *words)}"

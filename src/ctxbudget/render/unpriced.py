@@ -13,5 +13,6 @@ def host_hint(model: str, provider: str | None) -> str | None:
         return None
     return (
         f"The host {shortened(provider, 60)} has no known prices. If it charges the maker's, "
-        f'pass --provider {maker} to run or serve, or provider="{maker}" to wrap.'
+        f"add --provider {maker} to usage, audit or status. "
+        f'For later requests, give that to run or serve, or provider="{maker}" to wrap.'
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from ctxbudget.render.unpriced import SET_A_PRICE, host_hint
-from ctxbudget.render.words import counted, dollars, partial_totals, printable, shortened
+from ctxbudget.render.words import cost, counted, partial_totals, printable, shortened
 from ctxbudget.spreadsheet import inert
 from ctxbudget.usage import Totals, UsageReport
 
@@ -40,11 +40,16 @@ def write_usage_csv(report: UsageReport, file: IO[str]) -> None:
 def usage_lines(report: UsageReport, *, every: bool) -> Iterator[str]:
     """Plain text: a library of tables would take longer to load and lay out a year than the report takes to make."""
     if not report.rows:
-        advice = ". For a conversation that holds no usage, `ctxbudget audit` counts the text"
+        advice = ". For a conversation that holds no usage, give `audit` the same paths, and it counts the text"
         yield f"No billed requests{' in this period' if report.period else '' if report.places else advice}."
     else:
         yield from _table(report, every=every)
         yield "Requests include summaries and side calls, which `audit`, `run` and `status` count apart."
+    for host, requests in report.assumed.most_common(5):
+        yield (
+            f"\nThe maker's list price is assumed for {counted(requests, 'request')} in agents' logs that went to "
+            f"{shortened(host, 60)}. `status` and `run` assume none for that host without --provider."
+        )
     if report.unpriced:
         models = ", ".join(printable(model or "no model named") for model, _ in report.unpriced.most_common(5))
         more = ", ..." if len(report.unpriced) > 5 else ""
@@ -79,8 +84,7 @@ def _table(report: UsageReport, *, every: bool) -> Iterator[str]:
 
 def _cells(totals: Totals) -> list[str]:
     counts = totals.requests, totals.input, totals.cache_read, totals.cache_write, totals.output
-    cost = f"over {dollars(totals.known_usd)}" if totals.unpriced and totals.known_usd else dollars(totals.cost_usd)
-    return [*(f"{count:,}" for count in counts), cost]
+    return [*(f"{count:,}" for count in counts), cost(totals)]
 
 
 def _rows(report: UsageReport) -> Iterator[dict[str, Any]]:

@@ -1,7 +1,17 @@
 """Figures and names as reports show them."""
 
+import sys
+from typing import Protocol
+
 NAMES = {"fixed": "fixed", "retrieved": "retrieved", "conversation": "conversation", "tool_results": "tool results"}
 INFERRED = "Fixed context is inferred from usage, as the log omits it."
+
+
+class Costed(Protocol):
+    @property
+    def cost_usd(self) -> float | None: ...
+    @property
+    def known_usd(self) -> float: ...
 
 
 def printable(text: object) -> str:
@@ -21,6 +31,13 @@ def dollars(amount: float | None) -> str:
     return f"${amount:,.2f}" if abs(amount) >= 0.1 or not amount else f"${amount:.4f}"
 
 
+def cost(totals: Costed) -> str:
+    """A sum that may lack some prices."""
+    if totals.cost_usd is not None:
+        return dollars(totals.known_usd)
+    return f"over {dollars(totals.known_usd)}" if totals.known_usd else "unknown"
+
+
 def percent(part: float, whole: float = 1) -> str:
     ratio = part / whole if whole else 0
     return f"{ratio:.0%}" if ratio >= 0.095 or not ratio else f"{ratio:.1%}" if ratio >= 0.0095 else f"{ratio:.2%}"
@@ -36,6 +53,20 @@ def brief(tokens: int) -> str:
 
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def command(*arguments: str) -> str:
+    """A ctxbudget command, quoted to be pasted into this system's shell."""
+    import re
+    import shlex
+
+    if sys.platform != "win32":
+        return printable(shlex.join(["ctxbudget", *arguments]))
+    # Double quotes are what cmd and PowerShell have in common. Backslashes before one are doubled.
+    escaped = (re.sub(r'(\\+)(?="|$)', r"\1\1", each).replace('"', '""') for each in arguments)
+    pairs = zip(arguments, escaped, strict=True)
+    quoted = (each if re.fullmatch(r"[\w./:\\-]+", each) else f'"{inner}"' for each, inner in pairs)
+    return printable(" ".join(["ctxbudget", *quoted]))
 
 
 def partial_totals(files: int) -> str:

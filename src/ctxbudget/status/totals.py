@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Protocol
 
-from ctxbudget.render.words import brief, counted, dollars, percent
+from ctxbudget.render.words import brief, cost, counted, dollars, percent
 
 
 class Priced(Protocol):
@@ -41,6 +41,7 @@ class Totals:
         self.too_large = 0  # requests that were over the window as the client gave them
         self.sent_tokens = self.unfitted_tokens = 0
         self.cost_usd: float | None = 0.0  # summaries included
+        self.known_usd = 0.0  # of the rows that have a price
         self.unfitted_usd: float | None = 0.0
         self._unpriced: tuple[str, str | None] = "", None  # the model and provider of the last row with no price
         for row in rows:
@@ -50,6 +51,7 @@ class Totals:
         sent = row.reported or row.predicted
         self.sent_tokens += sent
         self.cost_usd = _plus(self.cost_usd, row.cost_usd)
+        self.known_usd += row.cost_usd or 0.0
         if row.cost_usd is None:
             self._unpriced = row.model, row.provider
         if row.summary:
@@ -74,15 +76,16 @@ class Totals:
         """Why the cost is unknown, and what to do about it."""
         from ctxbudget.render.unpriced import SET_A_PRICE, host_hint
 
-        return host_hint(*self._unpriced) or f"A request has no known price. {SET_A_PRICE}"
+        own_price = f"A request has no known price. {SET_A_PRICE} Give that file to run, serve or status as --config."
+        return host_hint(*self._unpriced) or own_price
 
     def line(self) -> str:
         """As in `46 requests | peak 51.2k of 64.0k | 3 compactions | $1.84 | saved $0.62`."""
         if not self.requests:
             return "no requests yet"
         peak = f"peak {brief(self.peak)}" + (f" of {brief(self.window)}" if self.window else "")
-        cost = "cost unknown" if self.cost_usd is None else dollars(self.cost_usd)
-        parts = counted(self.requests, "request"), peak, counted(self.compactions, "compaction"), cost, self._saving()
+        spent = cost(self) if self.known_usd or self.cost_usd is not None else "cost unknown"
+        parts = counted(self.requests, "request"), peak, counted(self.compactions, "compaction"), spent, self._saving()
         return " | ".join(filter(None, parts))
 
     def lines(self) -> list[str]:
@@ -94,7 +97,7 @@ class Totals:
         said = [
             f"{counted(self.requests, 'request')}, the largest {self.peak:,} tokens{filled}; "
             f"{counted(self.compactions, 'compaction')}.",
-            f"Cost {dollars(self.cost_usd)}{summaries}.",
+            f"Cost {cost(self)}{summaries}.",
         ]
         if saving := self._saving():
             said[1] += f" Against sending everything, ctxbudget {saving} (an estimate)."

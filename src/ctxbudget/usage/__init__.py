@@ -3,7 +3,7 @@
 from ctxbudget.usage.index import default_index
 from ctxbudget.usage.period import Period, day_of
 from ctxbudget.usage.report import GROUPS, Skipped, Totals, UsageReport, groups_in, read_usage
-from ctxbudget.usage.sources import Found, Place, Source, find_sources, is_store, store_label
+from ctxbudget.usage.sources import Found, Place, Source, find_sources, is_store, pasteable, store_label
 
 __all__ = [
     "GROUPS",
@@ -19,6 +19,7 @@ __all__ = [
     "find_sources",
     "groups_in",
     "is_store",
+    "pasteable",
     "read_usage",
     "store_label",
 ]

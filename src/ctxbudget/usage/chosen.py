@@ -1,9 +1,11 @@
-"""Finds a conversation by the id that `usage --by conversation` lists."""
+"""Finds a conversation by the id that `usage --by conversation` lists, or by its start."""
 
 import os
+from itertools import chain
 from typing import NamedTuple
 
 from ctxbudget.config import Config
+from ctxbudget.ids import in_full
 from ctxbudget.usage.copies import mark_copies, mark_proxied
 from ctxbudget.usage.index import Index, with_index
 from ctxbudget.usage.pieces import Pieces
@@ -17,7 +19,7 @@ class Chosen(NamedTuple):
 
 
 def choose(
-    id: str, sources: list[Source], config: Config, index: str | os.PathLike[str] | None
+    given: str, sources: list[Source], config: Config, index: str | os.PathLike[str] | None
 ) -> tuple[Chosen, list[Source]] | None:
     """The conversation, with its logs and every store, since any store may know what the proxy did for it."""
 
@@ -26,7 +28,9 @@ def choose(
         pieces = [piece for source in sources for piece in pieces_of(source, reader, [])]
         mark_copies(pieces)
         mark_proxied(pieces, reader.calls)
-        if not (own := [piece for piece in pieces if any(each.conversation == id for each in reader.sums(piece))]):
+        names = [dict.fromkeys(each.conversation for each in reader.sums(piece)) for piece in pieces]
+        id = in_full(given, chain.from_iterable(names))
+        if not (own := [piece for piece, held in zip(pieces, names, strict=True) if id in held]):
             return None
         copied, counted = set[bytes](), set[bytes]()
         for piece in own:

@@ -63,6 +63,7 @@ class Sum(Struct, array_like=True, gc=False):
     output: int
     known_usd: float
     unpriced: int
+    gateway: str  # the host that a store says they went to, if that has no prices and so the log's stand
 
 
 _encode = msgspec.msgpack.Encoder().encode

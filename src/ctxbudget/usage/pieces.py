@@ -3,7 +3,7 @@
 import os
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from hashlib import blake2b
 from itertools import takewhile
@@ -16,13 +16,18 @@ from msgspec.structs import replace
 from ctxbudget.config import Config
 from ctxbudget.errors import InputError
 from ctxbudget.formats.view import Usage
+from ctxbudget.ids import UNNAMED
 from ctxbudget.logs import Call, NotALog, label, naming, scan
-from ctxbudget.profiles.prices import QUARTER, Prices
+from ctxbudget.profiles.names import is_known_host
+from ctxbudget.profiles.prices import QUARTER
+from ctxbudget.usage.hosts import billed_by
 from ctxbudget.usage.index import Body, Head, Index, Sum
 from ctxbudget.usage.sources import Source, stamp_below
 
 STORE = "ctxbudget"  # the agent of a request that only a store knows
 PAGE = 4096  # rows of a store in one piece
+
+_Via = tuple[str, str]  # a call's tenant, and its `Sum.gateway`
 
 _NO_KEY = bytes(8)
 _HASH = blake2b(digest_size=8)
@@ -45,9 +50,10 @@ class Piece(Struct, gc=False):
 
 
 class Pieces:
-    def __init__(self, index: Index, config: Config) -> None:
-        self._index, self._prices = index, config.prices()
-        self._own_prices = blake2b(repr(config.models).encode(errors="replace"), digest_size=16).digest()
+    def __init__(self, index: Index, config: Config, providers: Sequence[str] = ()) -> None:
+        self._index, self._prices, self._providers = index, config.prices(), providers
+        own = repr((config.models, *providers))
+        self._own_prices = blake2b(own.encode(errors="replace"), digest_size=16).digest()
         self._folder = os.getcwd()  # noqa: PTH109 - it is joined as text
         self._stores: set[bytes] = set()
 
@@ -113,7 +119,7 @@ class Pieces:
                 body, keys, end = Body(), bytearray(), (page + 1) * PAGE
                 for _, scope, row in takewhile(lambda each: each[0] < end, store.ledger_since(end - PAGE - 1)):  # noqa: B023
                     if row.usage.prompt or row.usage.output or row.usage.unknown:
-                        conversation = scope.name or f"unnamed-{row.thread}"
+                        conversation = scope.name or UNNAMED + row.thread
                         body.calls.append(
                             Call(row.reply_id, row.time, row.model, row.provider, row.usage, conversation)
                         )
@@ -139,25 +145,45 @@ class Pieces:
         return blake2b(repr((self._own_prices, sorted(piece.copies), piece.proxied, now)).encode()).digest()
 
     def _added_up(self, piece: Piece, body: Body) -> list[Sum]:
-        groups: dict[tuple[float | None, str, str, str, str | None, str, bool], list[Usage]] = defaultdict(list)
-        for tenant, calls in _counted(piece, body, self._prices).items():
+        groups: dict[tuple[float | None, str, str, str, str | None, _Via, bool], list[Usage]] = defaultdict(list)
+        for via, calls in self._counted(piece, body).items():
             for call in calls:
                 quarter, usage = call.time and call.time // QUARTER, call.usage
                 if not usage.passes:
-                    key = quarter, call.conversation, call.project, call.model, call.provider, tenant, True
+                    key = quarter, call.conversation, call.project, call.model, call.provider, via, True
                     groups[key].append(usage)
                     continue
                 for place, (part, model) in enumerate(usage.split(call.model)):
-                    key = quarter, call.conversation, call.project, model, call.provider, tenant, not place
+                    key = quarter, call.conversation, call.project, model, call.provider, via, not place
                     groups[key].append(part)
         sums = []
-        for (quarter, conversation, project, model, provider, tenant, are_requests), usages in groups.items():
+        for (quarter, conversation, project, model, host, (tenant, gateway), are_requests), usages in groups.items():
             start = None if quarter is None else int(quarter) * QUARTER
+            provider = billed_by(self._prices, model or usages[0].model, host, self._providers)
             total = self._prices.total(usages, model, provider, start)
             conversation = conversation or _text(Path(label(piece.source.path)).name)
             model, requests = model or usages[0].model, len(usages) * are_requests
-            sums.append(Sum(start, conversation, project, model, provider, tenant, requests, *total))
+            sums.append(Sum(start, conversation, project, model, provider, tenant, requests, *total, gateway))
         return sums
+
+    def _counted(self, piece: Piece, body: Body) -> dict[_Via, list[Call]]:
+        """The calls that are counted in this piece."""
+        if not (piece.copies or piece.proxied or body.tenants):
+            return {("", ""): body.calls}
+        counted, copies, proxied, behind_proxy = defaultdict(list), set(piece.copies), piece.proxied or {}, False
+        for place, call in enumerate(body.calls):
+            # A log knows some calls only as the rest of a session's totals. The proxy's store has each of them.
+            if twin := proxied.get(place):
+                # Only the proxy saw the host and the whole response, so its price is the better one.
+                host = billed_by(self._prices, call.model, twin.provider, self._providers)
+                if self._prices.cost(twin.usage, call.model, host, call.time) is not None:
+                    counted[twin.tenant, ""].append(replace(call, provider=host, usage=twin.usage))
+                else:
+                    counted[twin.tenant, host if host and not is_known_host(host) else ""].append(call)
+            elif place not in copies and not (call.kind == "rest" and behind_proxy):
+                counted[body.tenants[place] if body.tenants else "", ""].append(call)
+            behind_proxy = place in proxied or (behind_proxy and call.kind == "rest")
+        return counted
 
 
 def key_of(id: str) -> bytes:
@@ -166,23 +192,6 @@ def key_of(id: str) -> bytes:
     digest = _HASH.copy()  # quicker than making one
     digest.update(id.encode("utf-8", "surrogatepass"))
     return digest.digest()
-
-
-def _counted(piece: Piece, body: Body, prices: Prices) -> dict[str, list[Call]]:
-    """The calls that are counted in this piece, by tenant."""
-    if not (piece.copies or piece.proxied or body.tenants):
-        return {"": body.calls}
-    counted, copies, proxied, behind_proxy = defaultdict(list), set(piece.copies), piece.proxied or {}, False
-    for place, call in enumerate(body.calls):
-        # A log knows some calls only as the rest of a session's totals. The proxy's store has each of them.
-        if twin := proxied.get(place):
-            # Only the proxy saw the host and the whole response, so its price is the better one.
-            priced = prices.cost(twin.usage, call.model, twin.provider, call.time) is not None
-            counted[twin.tenant].append(replace(call, provider=twin.provider, usage=twin.usage) if priced else call)
-        elif place not in copies and not (call.kind == "rest" and behind_proxy):
-            counted[body.tenants[place] if body.tenants else ""].append(call)
-        behind_proxy = place in proxied or (behind_proxy and call.kind == "rest")
-    return counted
 
 
 def _head(stamp: int, agent: str, keys: bytes, calls: list[Call], problem: str = "") -> Head:

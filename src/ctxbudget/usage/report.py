@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ctxbudget.config import Config, ConfigSource, load_config
+from ctxbudget.config import ConfigSource, load_config
 from ctxbudget.errors import CtxBudgetError, InputError
 from ctxbudget.logs import label
 from ctxbudget.usage.copies import mark_copies, mark_proxied
@@ -72,6 +72,10 @@ class UsageReport:
     totals: Totals = field(default_factory=Totals)
     unpriced: Counter[str] = field(default_factory=Counter)  # requests, by model and provider
     unpriced_in_stores: set[tuple[str, str | None]] = field(default_factory=set)  # each model, with its host
+    assumed: Counter[str] = field(default_factory=Counter)  # requests at their log's price, by their unpriced host
+    providers: dict[str, set[str]] = field(default_factory=dict)  # whose prices each conversation is at
+    logged: dict[str, float] = field(default_factory=dict)  # the conversations in logs, and when those last billed
+    logged_as: dict[tuple[str, str], str] = field(default_factory=dict)  # which of them a store's tenant and name is
     skipped: list[Skipped] = field(default_factory=list)
     undated: int = 0  # requests that the period leaves out because they have no time
 
@@ -109,6 +113,7 @@ def read_usage(
     by: str | Sequence[str] = "day",
     since: date | None = None,
     until: date | None = None,
+    providers: str | Sequence[str] = (),
     config: ConfigSource = None,
     index: str | os.PathLike[str] | None = None,
     progress: Callable[[int], object] | None = None,
@@ -116,7 +121,8 @@ def read_usage(
     """What the logs and stores at `paths` were billed; with no path, all that are on this machine.
 
     `by` is one or more of GROUPS. With an `index` file, such as `default_index()`, a repeat reads only what has
-    changed. `progress` is given the size of each file that is done. A named file must be readable.
+    changed. `progress` is given the size of each file that is done. A named file must be readable. A request to a
+    host with no known prices, such as a gateway, is priced by the first of `providers` that lists its model.
 
     >>> for (model,), totals in read_usage(by="model").grouped("model").items():  # doctest: +SKIP
     ...     print(model, totals.input_tokens, totals.cost_usd)
@@ -127,15 +133,16 @@ def read_usage(
     piped = any(source.named and not source.store and not Path(source.path).is_file() for source in found.sources)
 
     def work(opened: Index) -> UsageReport:
-        return _fill(UsageReport(groups, period, found.places), found.sources, settings, opened, progress)
+        reader = Pieces(opened, settings, [providers] if isinstance(providers, str) else providers)
+        return _fill(UsageReport(groups, period, found.places), found.sources, reader, progress)
 
     return with_index(None if piped else index, work)
 
 
 def _fill(
-    report: UsageReport, sources: list[Source], config: Config, index: Index, progress: Callable[[int], object] | None
+    report: UsageReport, sources: list[Source], reader: Pieces, progress: Callable[[int], object] | None
 ) -> UsageReport:
-    reader, pieces = Pieces(index, config), list[Piece]()
+    pieces: list[Piece] = []
     for source in sources:
         pieces += pieces_of(source, reader, report.skipped)
         if progress:
@@ -143,6 +150,7 @@ def _fill(
     reader.forget_all_but(pieces)
     mark_copies(pieces)
     known = mark_proxied(pieces, reader.calls)
+    report.logged_as = {stored: conversation for stored, (_, _, conversation) in known.items()}
 
     @lru_cache(maxsize=1024)
     def dates(time: int | None) -> tuple[str, ...] | None:
@@ -162,10 +170,15 @@ def _fill(
             values = (*when, project, each.model, agent, conversation, each.tenant, file)
             key = tuple([values[place] for place in places])
             (rows.get(key) or rows.setdefault(key, Totals())).add(each)
+            report.providers.setdefault(conversation, set()).add(each.provider or "")
+            if not piece.source.store:
+                report.logged[conversation] = max(report.logged.get(conversation, 0.0), piece.head.last)
+            if each.gateway and each.requests > each.unpriced:
+                report.assumed[each.gateway] += each.requests - each.unpriced
             if each.unpriced:
                 report.unpriced[f"{each.model} at {each.provider}" if each.provider else each.model] += each.unpriced
-                if piece.source.store:
-                    report.unpriced_in_stores.add((each.model, each.provider))
+                if piece.source.store or each.gateway:
+                    report.unpriced_in_stores.add((each.model, each.gateway or each.provider))
     for totals in rows.values():
         report.totals.add(totals)
     return report

@@ -105,6 +105,12 @@ def store_label(path: str) -> str:
     return f"{scheme} store" if is_url else path
 
 
+def pasteable(path: str, *, anywhere: bool = False) -> str:
+    """For a command that is shown to the user, who may run it `anywhere`. A URL may hold a password."""
+    path = _unwrapped(path)
+    return "STORE_URL" if "://" in path else os.path.abspath(os.path.expanduser(path)) if anywhere else path  # noqa: PTH100, PTH111 - Path's own can raise
+
+
 def stamp_below(folder: bytes) -> int:
     """As a source's stamp, for all the files below a folder, which need not exist."""
     try:
