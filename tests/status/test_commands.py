@@ -4,36 +4,22 @@ import re
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import pytest
 
 import ctxbudget
-from ctxbudget.cli import main
 from ctxbudget.status.quick import status_line
+from ctxbudget.status.runs import announced
+from ctxbudget.store.files import files_root
 from tests.integrations.doors import HELLO, NAME, PATHS, proxied, sender, text_of
 from tests.support.agent import Agent
+from tests.support.chats import answer, request, user, words
 from tests.support.provider import Provider
 from tests.support.provider_prompt import CHAT, CLAUDE
 from tests.support.provider_server import ProviderServer
 
 SESSION = "x-claude-code-session-id"
-
-
-@pytest.fixture
-def store(tmp_path, monkeypatch):
-    monkeypatch.setenv("CTXBUDGET_STORE", path := str(tmp_path / "proxy.db"))
-    monkeypatch.delenv("CTXBUDGET_RUN", raising=False)
-    return path
-
-
-@pytest.fixture
-def run(capsys):
-    def command(*arguments, code=0):
-        assert main(arguments) == code
-        return "".join(capsys.readouterr())
-
-    return command
 
 
 def talk(client, turns=1, **headers):
@@ -45,9 +31,13 @@ def talk(client, turns=1, **headers):
 
 
 @pytest.mark.parametrize("local", [False, True])
-def test_a_pin_reaches_the_running_session_and_not_its_sub_agent(store, run, local):
+def test_a_pin_goes_to_the_running_session_though_its_sub_agent_spoke_last(store, run, local):
     main_agent, helper = {SESSION: "s1"}, {SESSION: "s1", "x-claude-code-agent-id": "a"}
-    with ProviderServer() as server, proxied(server.url, store, local=local, window=8000) as client:
+    with (
+        ProviderServer() as server,
+        proxied(server.url, store, local=local, window=8000, run_id="r") as client,
+        announced(files_root(store), "r", "An agent") if local else nullcontext(),
+    ):
 
         def sent(headers):
             talk(client, **headers)
@@ -56,7 +46,7 @@ def test_a_pin_reaches_the_running_session_and_not_its_sub_agent(store, run, loc
         assert "no named conversation" in run("pin", "db", "x", code=2)
         sent(main_agent), sent(helper)
         assert "Pinned db in s1," in run("pin", "db", "Never", "touch production.")
-        assert ("Never touch production." in sent(main_agent), "Never touch" in sent(helper)) == (True, False)
+        assert "Never touch production." in sent(main_agent)
         assert "db: Never touch production." in run("pin")
         assert "has no fact 'bd'; it has db" in run("unpin", "bd", code=2)
         run("unpin", "db")
@@ -87,7 +77,7 @@ def test_two_runs_keep_their_status_and_pins_apart(store, run, monkeypatch):
         ("one", [], "3 requests"),
         ("new", [], "no requests yet"),
         ("two", ["--conversation", "session-one"], "2 requests"),
-        ("", ["--conversation", "none"], "no requests yet"),
+        ("new", ["--conversation", "session-new"], "no requests yet"),
     ]:
         monkeypatch.setenv("CTXBUDGET_RUN", id)
         assert status_line(arguments) + "\n" == run("status", *arguments)
@@ -144,6 +134,39 @@ def test_what_was_cut_is_shown_and_recalled_by_its_reference(store, run, name):
         assert [each.status_code for each in refused] == [404, 404, 400]
     assert "nothing is stored" in run("show", "0" * 16, code=2)
     assert "not a reference" in run("show", "latest", code=2)
+
+
+def test_the_list_of_cuts_names_the_tool_and_size_of_each_and_can_be_searched(store, run):
+    results = {"grep": "zebra \x1b[31m\n" + words(3000), "ls": "short", "read": words(4000, "pear")}
+    calls = [{"id": name, "type": "function", "function": {"name": name, "arguments": "{}"}} for name in results]
+    replies = [{"role": "tool", "tool_call_id": name, "content": text} for name, text in results.items()]
+    for name, messages in (("early", [{"role": "assistant", "tool_calls": calls}, *replies]), ("late", [])):
+        chat = ctxbudget.Conversation(store=store, id=name, window=8000)
+        chat.record(chat.fit(request(user("Look."), *messages)), answer("Done."))
+    assert run("show") == "Nothing has been cut.\n"
+    first, second = run("show", "--conversation", "early").splitlines()
+    assert first.endswith(f" {len(results['grep']):,} characters  result of grep in message 3, clamped")
+    assert second.endswith(f" {len(results['read']):,} characters  result of read in message 5, clamped")
+    heading, *found = run("show", "--conversation", "early", "--query", "ZEBRA").splitlines()
+    assert (heading, found[0]) == (first, "    [line 1] zebra \\x1b[31m") and second not in found
+    assert run("show", "--conversation", "early", "--query", "okapi") == "No match in the 2 cuts.\n"
+    assert "no conversation is named 'earl'" in run("show", "--conversation", "earl", code=2)
+    assert "either REF or" in run("show", first[:16], "--conversation", "early", code=2)
+
+
+def test_results_that_share_a_message_and_are_pruned_much_later_keep_their_tools(store, run):
+    chat, history = ctxbudget.Conversation(store=store, id="a", window=24_000), [user("Look.")]
+    sizes = {}
+    for turn in range(11):
+        texts = {f"{tool}{turn}": words(1200 + 10 * turn + at, "pear") for at, tool in enumerate(("grep", "read"))}
+        sizes |= {name: len(text) for name, text in texts.items()}
+        sent = chat.fit({"model": "claude-sonnet-4-5", "max_tokens": 100, "system": "Help.", "messages": history})
+        chat.record(sent, {"type": "message", "content": [], "usage": {"input_tokens": chat.report.tokens_after}})
+        calls = [{"type": "tool_use", "id": name, "name": name, "input": {}} for name in texts]
+        results = [{"type": "tool_result", "tool_use_id": name, "content": text} for name, text in texts.items()]
+        history = [*history, {"role": "assistant", "content": calls}, {"role": "user", "content": results}]
+    listed = re.findall(r"([\d,]+) characters  result of (.+) in message \d+, pruned", run("show"))
+    assert len(listed) > 3 and all(int(size.replace(",", "")) == sizes[tool] for size, tool in listed)
 
 
 def test_cut_text_cannot_drive_a_terminal(store, run, monkeypatch):

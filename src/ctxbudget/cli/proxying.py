@@ -28,6 +28,7 @@ Store = Annotated[
         envvar="CTXBUDGET_STORE",
     ),
 ]
+Conversation = Annotated[str | None, option("NAME", "A conversation's name, or its session id or the start of that.")]
 Retention = Annotated[
     int,
     option("DAYS", "Delete conversations that are idle for this many days; 0 keeps them.", type=within(0, 36500)),

@@ -1,18 +1,18 @@
 """`ctxbudget status`. `status/quick.py` answers the usual case before this module is loaded."""
 
 import os
-import sys
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated
 
-from ctxbudget.cli import proxying
-from ctxbudget.cli.parameters import option
-
-Conversation = Annotated[str | None, option("NAME", "A conversation's name or session id.")]
+from ctxbudget.cli import proxying, shared
 
 
-def status(conversation: Conversation = None, store: proxying.Store = None, config: proxying.ConfigFile = None) -> None:
+def status(
+    conversation: proxying.Conversation = None,
+    providers: shared.Providers = (),
+    store: proxying.Store = None,
+    config: proxying.ConfigFile = None,
+) -> None:
     """Print an agent's size and cost on one line.
 
     The line suits a status bar: requests, largest request, compactions, cost, and money saved or lost. Inside
@@ -23,20 +23,31 @@ def status(conversation: Conversation = None, store: proxying.Store = None, conf
       ctxbudget status
       ctxbudget status --conversation order-1042 --store agent.db
     """
+    from msgspec.structs import replace
+
     from ctxbudget.config import load_config
-    from ctxbudget.status.choosing import rows_to_report
-    from ctxbudget.status.quick import RUN_VARIABLE
+    from ctxbudget.status.choosing import UnknownName, rows_to_report
+    from ctxbudget.status.quick import RUN_VARIABLE, may_yet_begin, status_text
+    from ctxbudget.status.runs import running
     from ctxbudget.status.saving import Savings
     from ctxbudget.status.totals import Totals
+    from ctxbudget.usage.hosts import billed_by
 
-    run, savings = os.environ.get(RUN_VARIABLE), Savings(load_config(config).prices())
-    source = store or proxying.default_store()
-    if (run or not store) and source.endswith(".db") and not Path(source).expanduser().exists():
-        print(Totals().line())  # the proxy has yet to make its store
+    run, prices = os.environ.get(RUN_VARIABLE), load_config(config).prices()
+    source, savings, totals = store or proxying.default_store(), Savings(prices), Totals()
+    unmade = (run or not store) and source.endswith(".db") and not Path(source).expanduser().exists()
+    if unmade and (not conversation or may_yet_begin(conversation, run_is_starting=bool(run))):
+        print(totals.line())  # the proxy has yet to make its store
         return
-    with closing(proxying.running_store(source)) as opened:
-        rows = rows_to_report(opened, conversation, run)
-        totals = Totals(row if row.run else savings.priced(scope, row) for scope, row in rows)
-    print(totals.line())
-    if totals.cost_usd is None and sys.stdout.isatty():  # a status bar has room for one line
-        print(totals.price_hint)
+    with closing(proxying.running_store(store)) as opened:
+        try:
+            rows = list(rows_to_report(opened, conversation, run, running(source)))
+        except UnknownName:
+            starting = bool(run) and not any(rows_to_report(opened, None, run, {}))
+            if not may_yet_begin(conversation or "", run_is_starting=starting):
+                raise
+            rows = []
+    for scope, row in rows:
+        provider = billed_by(prices, row.model, row.provider, providers)
+        totals.add(row if row.cost_usd is not None else savings.priced(scope, replace(row, provider=provider)))
+    print(status_text(totals))

@@ -10,7 +10,7 @@ import socket
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from ctxbudget.harnesses.starting import network_variables
 from ctxbudget.integrations.launcher.addresses import Addresses
 from ctxbudget.integrations.launcher.command import Agent, routed
 from ctxbudget.integrations.launcher.process import Child
+from ctxbudget.status.runs import announced
 from ctxbudget.store.files import CutFiles, files_root
 
 MOST_WARNINGS = 5
@@ -38,11 +39,14 @@ def run(agent: Agent, store: str, options: Mapping[str, Any]) -> Ended:
         socket.create_server(("127.0.0.1", 0), backlog=1024) as listener,
         tempfile.TemporaryDirectory(prefix="ctxbudget-", ignore_cleanup_errors=True) as private,
         _held_warnings() as warnings,
+        ExitStack() as held,
     ):
         addresses = Addresses(listener.getsockname()[1])
-        files = CutFiles.of(Path(private, "memory.cut") if store == ":memory:" else files_root(store), Path.cwd())
+        root = Path(private, "memory.cut") if store == ":memory:" else files_root(store)
+        files = CutFiles.of(root, Path.cwd())
         launch = routed(agent, addresses, Path(private), files.folder)
         run_id = os.urandom(8).hex()
+        held.enter_context(announced(root, run_id, f"{agent.title} in {Path.cwd()}"))
         # For `ctxbudget status`, `pin` and `show` inside the agent, whose commands may run in any folder.
         where = store if store == ":memory:" or "://" in store else os.path.realpath(Path(store).expanduser())
         child = Child(launch.command, launch.environment | {"CTXBUDGET_STORE": where, "CTXBUDGET_RUN": run_id})
