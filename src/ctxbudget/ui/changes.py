@@ -1,16 +1,14 @@
 """What ctxbudget changed in a request: each stored edit, with when and why it was made."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from ctxbudget.compaction.plan import Plan
 from ctxbudget.errors import InputError
+from ctxbudget.status.cuts import reference_of
 from ctxbudget.store.originals import original
 from ctxbudget.ui.ledgers import Ledger
 from ctxbudget.ui.opened import Strand
-
-_REFERENCE = re.compile(r"\b[0-9a-f]{16}\b")
 
 
 class Change(NamedTuple):
@@ -50,13 +48,11 @@ def changes(strand: Strand, number: int) -> list[Change] | None:
 
 
 def in_plan(plan: Plan, refs: set[str]) -> Iterator[Change]:
-    """A cut names its reference only in its text, among whatever else looks like one. `refs` are known to be ours."""
+    """`refs` are known to be ours."""
     for fold in plan.folds:
         yield Change("checkpoint", fold.text, fold.ref, range(fold.start, fold.end), kept=fold.kept)
     for cut in plan.cuts:
-        named = _REFERENCE.findall(cut.text)
-        ref = next((each for each in named if each in refs), named[0] if len(set(named)) == 1 else "")
-        yield Change("cut", cut.text, ref, range(cut.index, cut.index + 1), cut.part)
+        yield Change("cut", cut.text, reference_of(cut, refs), range(cut.index, cut.index + 1), cut.part)
     for notice in plan.notices:
         yield Change("notice", notice.text, messages=range(notice.before, notice.before))
 

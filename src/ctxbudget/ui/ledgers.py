@@ -13,8 +13,8 @@ from ctxbudget.audit.options import Options
 from ctxbudget.audit.rows import Audited
 from ctxbudget.compaction.plan import Plan
 from ctxbudget.conversation import Conversation
-from ctxbudget.engine.plans import Batch, Saved, with_edits
-from ctxbudget.engine.state import decoded
+from ctxbudget.status.cuts import plans_of
+from ctxbudget.status.runs import is_of_a_run, running
 from ctxbudget.status.saving import Savings
 from ctxbudget.store import LedgerRow, Scope
 from ctxbudget.usage.copies import Twins
@@ -41,6 +41,12 @@ class Thread:
         savings = Savings(self.ledger.options.config.prices())
         return [row if row.cost_usd is not None else savings.priced(self.scope, row) for row in self.rows]
 
+    @property
+    def has_ended(self) -> bool:
+        """It is known only of one under `ctxbudget run`."""
+        run = self.rows[-1].run
+        return is_of_a_run(self.scope, run) and run not in self.ledger.running
+
     def conversation(self) -> Conversation | None:
         """For its facts, which only a named one can be given from outside."""
         tenant, name = self.scope
@@ -63,15 +69,17 @@ class Ledger:
         self.path, self.options, self.store = path, options, existing_store(path)
         self.threads: dict[tuple[str, str], Thread] = {}  # by tenant and name
         self._pages: dict[int, tuple[int, list[tuple[Scope, LedgerRow]]]] = {}
+        self.running: dict[str, str] = {}
         self._versions: list[int] = []
         self._twins = Twins[Noted]()
 
     def refresh(self) -> bool:
-        """Returns whether rows were added or deleted, or one of the latest conversations was given a fact."""
+        """Returns whether rows were added or deleted, a run began or ended, or a recent conversation got a fact."""
         changed = self._follow()
         latest = nlargest(WATCHED, self.threads.values(), key=lambda thread: thread.rows[-1].time)
         before, self._versions = self._versions, [self.store.version(thread.scope) for thread in latest]
-        return changed or before != self._versions
+        ran, self.running = self.running, running(self.path)
+        return changed or before != self._versions or ran != self.running
 
     def _follow(self) -> bool:
         stamps: dict[int, int] = self.store.ledger_stamps(PAGE)  # type: ignore[attr-defined]
@@ -101,18 +109,7 @@ class Ledger:
         return self._twins.find(logged.key, logged.time, logged.usage)
 
     def plans(self, rows: Iterable[LedgerRow]) -> list[Plan | None]:
-        """The edits that each row was sent under. None where the ledger does not say, or they have expired."""
-        heads = [row.outline and row.outline.plan for row in rows]
-        stored = self.store.find(list({key for keys in heads for key in keys or () if key}))
-        batches = {key: decoded(value, Batch) for key, value in stored.items()}
-
-        def read(key: str) -> Batch | None:
-            if key not in batches and (value := self.store.find([key]).get(key)):
-                batches[key] = decoded(value, Batch)
-            return batches.get(key)
-
-        found = (None if keys is None else with_edits(Saved(Plan(), keys or ("", "", "")), read) for keys in heads)
-        return [each and each[0] for each in found]
+        return plans_of(self.store, rows)
 
     def _read(self, page: int) -> list[tuple[Scope, LedgerRow]]:
         rows = takewhile(lambda each: each[0] < (page + 1) * PAGE, self.store.ledger_since(page * PAGE - 1))

@@ -22,6 +22,7 @@ from ctxbudget.usage.pieces import STORE
 
 GROUPS = ("day", "project", "model", "agent", "conversation", "tenant", "file")
 IDLE = 4  # it looks for changes no more than a fifth of the time
+LAG = 60  # seconds by which a log may date a request later than a store does
 
 
 @dataclass(slots=True)
@@ -36,6 +37,7 @@ class Listed:
     models: dict[str, None] = field(default_factory=dict)
     day: str = ""  # of its last request
     written: float = 0.0  # when it was last added to
+    ended: bool = False  # the run that made its last request has
     files: list[Source] = field(default_factory=list)
     thread: Thread | None = None
 
@@ -139,7 +141,16 @@ class Library:
             billed.append(Billed(day, project, model, agent, each, totals))
         for each in self._unbilled(found, usage):
             listed.setdefault((each.name, ""), each)
+        behind: defaultdict[str, list[Thread]] = defaultdict(list)  # each log's conversation, as stores have it
+        for ledger in self._ledgers.values():
+            for key, thread in ledger.threads.items():
+                if key in usage.logged_as:
+                    behind[usage.logged_as[key]].append(thread)
         for each in listed.values():
+            if threads := [each.thread] if each.thread else behind.get(each.name):
+                last = max(threads, key=lambda thread: thread.rows[-1].time)
+                # It may have been resumed without ctxbudget.
+                each.ended = last.has_ended and usage.logged.get(each.name, 0.0) < last.rows[-1].time + LAG
             each.written = each.thread.rows[-1].time if each.thread else max(map(_written, each.files), default=0.0)
         latest = sorted(listed.items(), key=lambda pair: (pair[1].day, pair[1].written), reverse=True)
         return Snapshot(version, found, usage, billed, dict(latest), list(self._ledgers.values()))

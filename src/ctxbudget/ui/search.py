@@ -22,6 +22,7 @@ class Sighting(NamedTuple):
     excerpt: tuple[str, str, str]  # before, the match, after
     kept: bool = True  # in what took its place
     ref: str = ""
+    store: str = ""  # that has the reference
 
 
 class Trace(NamedTuple):
@@ -101,4 +102,5 @@ def _cut(strand: Strand, thread: Thread, word: Word) -> Iterator[Sighting]:
                 before, carried = before or carried, after
             if excerpt := after or before:
                 what = "checkpoint" if ref in chains else kinds.get(ref, "cut")
-                yield Sighting(number, what if plan else "unrecorded", "result", "", excerpt, bool(after), ref)
+                what = what if plan else "unrecorded"
+                yield Sighting(number, what, "result", "", excerpt, bool(after), ref, thread.ledger.path)

@@ -2,13 +2,13 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import groupby
 
-from ctxbudget.render.words import dollars, printable
+from ctxbudget.render.words import command, printable
 from ctxbudget.ui.library import Listed
-from ctxbudget.usage import Totals, day_of
+from ctxbudget.usage import day_of, pasteable
 
 ACTIVE_SECONDS = 120
 KINDS = {  # the name of each kind of piece, and the component whose colour it has
@@ -39,10 +39,12 @@ def verbatim(text: str) -> str:
     return _UNSEEN.sub(lambda found: printable(found[0]), text.replace("\r\n", "\n"))
 
 
-def cost(totals: Totals) -> str:
-    if totals.cost_usd is not None:
-        return dollars(totals.known_usd)
-    return f"over {dollars(totals.known_usd)}" if totals.known_usd else "unknown"
+def show_command(ref: str, store: str) -> str:
+    return command("show", ref, "--store", pasteable(store, anywhere=True))
+
+
+def audit_command(paths: Sequence[str]) -> str:
+    return command("audit", *(pasteable(path, anywhere=True) for path in paths))
 
 
 def when(seconds: float | None) -> str:
@@ -50,7 +52,8 @@ def when(seconds: float | None) -> str:
 
 
 def is_active(listed: Listed) -> bool:
-    return time.time() - listed.written < ACTIVE_SECONDS and listed.day == str(day_of(listed.written))
+    recent = time.time() - listed.written < ACTIVE_SECONDS and listed.day == str(day_of(listed.written))
+    return recent and not listed.ended
 
 
 def folder(project: str) -> str:
