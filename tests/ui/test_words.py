@@ -4,6 +4,7 @@ import html
 import re
 from datetime import UTC, datetime, timedelta
 
+from ctxbudget.audit import findings
 from ctxbudget.cli import main
 from ctxbudget.status.runs import announced
 from ctxbudget.store import LOCAL
@@ -46,6 +47,7 @@ def test_sizes_are_labelled_and_the_printed_command_works_in_another_folder(tmp_
     (folder := tmp_path / "my &amp; app").mkdir()
     chat, _, _ = run(folder, CLAUDE)
     monkeypatch.chdir(folder)
+    monkeypatch.setitem(findings._BREAKS, "compaction", ("it was compacted", "Raise `--window`."))
     strand = only_strand("s.db")
     ref = next(ref for noted in strand.noted.values() for ref in noted.row.refs)
     whole = chat.engine.state.original(ref)

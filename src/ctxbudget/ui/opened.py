@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from ctxbudget.audit.cost import Stake
 from ctxbudget.audit.findings import Finding, cache_breaks
+from ctxbudget.audit.ledger import as_sent
 from ctxbudget.audit.report import Report
-from ctxbudget.audit.rows import COMPONENTS, Audited, Row
+from ctxbudget.audit.rows import Audited, Row
 from ctxbudget.render.words import counted
 from ctxbudget.status.totals import Totals as Saving
 from ctxbudget.status.totals import cut_tokens
@@ -67,11 +68,15 @@ class Strand:
         return list(dict.fromkeys(noted.thread for noted in reversed(self.noted.values())))[::-1]
 
     @cached_property
-    def rows(self) -> list[Row]:
-        """A log holds what the agent gave, so the ledger's account of what was sent comes first."""
+    def sent(self) -> Audited:
+        """With the ledger's account of each request that it has."""
         if not (self.has_log and self.noted):
-            return self.audited.requests
-        return [self._as_sent(row) if row.number in self.noted else row for row in self.audited.requests]
+            return self.audited
+        return as_sent(self.audited, {n: thread.audited.requests[at] for n, (thread, at) in self.noted.items()})
+
+    @property
+    def rows(self) -> list[Row]:
+        return self.sent.requests
 
     @cached_property
     def breaks(self) -> dict[int, Finding]:
@@ -100,17 +105,8 @@ class Strand:
 
     def report(self) -> Report:
         report = Report(self._library.options)
-        report.add(replace(self.audited))
+        report.add(replace(self.sent))
         return report
-
-    def _as_sent(self, logged: Row) -> Row:
-        thread, at = self.noted[logged.number]
-        sent = thread.audited.requests[at]
-        own = {name: getattr(sent, name) for name in COMPONENTS} | {"policy": sent.policy or logged.policy}
-        # A fall in size that the log does not explain is only a guess at a compaction.
-        guessed = logged.shortened and logged.change == "compaction"
-        change = logged.change if sent.change != "compaction" and logged.change and not guessed else sent.change
-        return replace(logged, **own, change=change, fixed_inferred=False)
 
     def _events(self) -> Iterator[Event]:
         before = 0
