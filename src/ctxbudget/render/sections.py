@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ctxbudget.audit.cost import Spend, Stake
 from ctxbudget.audit.findings import Finding
 from ctxbudget.audit.report import Report, Totals
 from ctxbudget.audit.rows import COMPONENTS, Audited, Result, Row
 from ctxbudget.meter import Budget
-from ctxbudget.render.words import NAMES, brief, counted, dollars, partial_totals, percent, printable, shortened
+from ctxbudget.render.words import NAMES, brief, cost, counted, dollars, partial_totals, percent, printable, shortened
 
 SHOWN = 5  # rows in a table of the largest
 _CLASSES = {"input": "uncached input", "cache_read": "cache read", "cache_write": "cache write", "output": "output"}
@@ -44,12 +43,6 @@ def caveats(report: Report) -> Iterator[str]:
             "ctxbudget. Their totals are the provider's. Only ctxbudget's store (--store) shows what was cut, so ? "
             "stands for what is not known, and the figures for components and tools are estimates."
         )
-
-
-def cost(spend: Spend | Stake) -> str:
-    if spend.cost_usd is not None:
-        return dollars(spend.known_usd)
-    return f"over {dollars(spend.known_usd)}" if spend.known_usd else "unknown"
 
 
 def about(audited: Audited) -> str:
