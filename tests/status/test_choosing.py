@@ -8,7 +8,7 @@ from itertools import count
 
 import pytest
 
-from ctxbudget import Conversation, open_store
+from ctxbudget import Conversation, StoreError, open_store
 from ctxbudget.formats.view import Usage
 from ctxbudget.ids import in_full
 from ctxbudget.status.quick import status_line
@@ -62,6 +62,25 @@ def test_a_fact_for_an_agent_that_has_just_started_goes_to_no_other(billed, goin
         assert "Pinned k in after," in run("pin", "k", "v")
 
 
+def test_a_process_that_outlives_its_run_pins_only_by_name(billed, going, run, monkeypatch):
+    billed("quit", "a"), billed("other", "b")
+    monkeypatch.setenv("CTXBUDGET_RUN", "a")
+    with going("b"):
+        with going("a"):
+            assert "Pinned k in quit," in run("pin", "k", "v")
+        assert "has ended, so give --conversation. The latest: 'other' (An agent," in run("pin", "k", "w", code=2)
+        assert "Pinned k in other," in run("pin", "k", "w", "--conversation", "other")
+
+
+def test_a_sub_agent_that_is_named_after_another_sub_agent_is_not_taken_for_the_session(billed, going, run):
+    session, child, grandchild = (f"ses_21fe87b8dffeb4i4xXXFTP6n0{each}" for each in "abc")
+    billed(session), billed(f"{session}/{child}"), billed(f"{child}/{grandchild}")
+    with going("r"):
+        assert f"Pinned k in {session}," in run("pin", "k", "v")
+    billed("shop/orders", tenant="acme"), billed("orders/1042", tenant="acme")
+    assert "several" in run("pin", "k", "v", code=2)
+
+
 def test_a_conversation_outside_any_run_counts_only_while_it_is_recent(billed, going, run):
     billed("old", tenant="acme", ago=7200), billed("mine", "a")
     assert "no agent is running" in run("pin", "k", "v", code=2)
@@ -86,6 +105,17 @@ def test_a_real_run_counts_until_it_ends_in_whatever_way(store, tmp_path, killed
     while running(store) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not list((files_root(store) / "runs").iterdir())
+
+
+def test_a_run_that_cannot_write_its_file_names_the_folder(going):
+    resource = pytest.importorskip("resource")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, usual[1]))  # as on a full disk
+    try:
+        with pytest.raises(StoreError, match="runs: File too large"), going("a"):
+            pass
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
 
 
 def test_status_names_an_unknown_conversation_but_lets_a_status_bar_wait(billed, run, monkeypatch):

@@ -83,7 +83,8 @@ def test_two_runs_keep_their_status_and_pins_apart(store, run, monkeypatch):
         assert status_line(arguments) + "\n" == run("status", *arguments)
         assert status_line(arguments).startswith(start)
     monkeypatch.setenv("CTXBUDGET_RUN", "one")
-    assert "session-one" in run("pin", "k", "v")
+    with announced(files_root(store), "one", "An agent"):
+        assert "session-one" in run("pin", "k", "v")
 
 
 def test_status_loads_nothing_heavy(store):

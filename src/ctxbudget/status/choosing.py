@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from ctxbudget.errors import InputError
-from ctxbudget.ids import MOST_LISTED, UNNAMED, in_full
+from ctxbudget.ids import MOST_LISTED, UNNAMED, in_full, is_id
 from ctxbudget.render.words import counted, shortened
 from ctxbudget.status.runs import is_of_a_run
 from ctxbudget.store import LOCAL, LedgerRow, Listed, Scope, Store
@@ -50,6 +50,9 @@ def scope_to_change(
         listed = [each for each in listed if each.scope.tenant == LOCAL and (name or each.run == run)]
     if name:
         return _named(store, listed, name, running)
+    if run and run not in running:  # such as in a terminal multiplexer that the agent started
+        latest = _latest(store, _main(store.conversations()), running)
+        raise InputError(f"the run that this command is inside of has ended, so give --conversation{latest}")
     return _running(store, _main(listed), {run: ""} if run else running if tenant in (None, LOCAL) else {})
 
 
@@ -94,6 +97,8 @@ def _running(store: Store, listed: list[Listed], running: Mapping[str, str]) -> 
 def _main(listed: list[Listed]) -> list[Listed]:
     """The named ones, without sub-agents."""
     scopes = {each.scope for each in listed if each.scope.name}
+    # OpenCode names only the nearest parent, so a sub-agent of SESSION/AGENT is AGENT/OTHER.
+    scopes |= {each._replace(name=own) for each in scopes if is_id(own := each.name.rpartition("/")[2])}
     parents = ((each, each.scope._replace(name=each.scope.name.rpartition("/")[0])) for each in listed)
     return [each for each, parent in parents if each.scope.name and parent not in scopes]
 

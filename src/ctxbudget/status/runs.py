@@ -29,11 +29,10 @@ def announced(root: Path, run: str, label: str) -> Iterator[None]:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             _held(path.parent)  # clears away the files of runs that were killed
             stack.callback(_remove, path)
-            file = stack.enter_context(path.open("xb"))
+            file = stack.enter_context(path.open("xb", buffering=0))
             with suppress(OSError):  # on a disk without locks, the file counts for as long as it is there
                 _lock(file, wait=True)
             file.write(label.encode(errors="backslashreplace"))  # only now, as an empty file is left alone
-            file.flush()
         except OSError as error:
             raise StoreError(f"{path.parent}: {error.strerror}") from None
         yield
