@@ -208,6 +208,15 @@ def test_a_sessions_facts_reach_only_its_own_sub_agents(headers):
     assert [FACT.encode() in each.body for each in server.received] == [True, False]
 
 
+def test_a_key_that_a_sub_agent_has_withdrawn_does_not_hide_its_sessions_fact():
+    with ProviderServer() as server, proxied(server.url, window=8000) as client:
+        client.put(own := "/_ctxbudget/conversations/s%2Fa/facts/card", json={"text": "None."}).raise_for_status()
+        client.delete(own).raise_for_status()
+        client.put("/_ctxbudget/conversations/s/facts/card", json={"text": FACT}).raise_for_status()
+        client.post(PATHS[CHAT], json=HELLO, headers={"session-id": "s", "thread-id": "a"})
+    assert FACT.encode() in server.received[-1].body
+
+
 def test_state_never_follows_to_another_upstream():
     provider, agent = Provider(CHAT, calls=1), Agent(CHAT)
     with ProviderServer(provider) as one, ProviderServer(provider) as two:

@@ -72,8 +72,8 @@ class State:
     def facts_to_send(self, entries: Mapping[str, bytes]) -> Facts:
         """Its session's facts, and then its own, which are among entries that have just been read."""
         sources = (self.store.get(self.session, [FACTS]) if self.session else {}), entries
-        stored = (decoded(each[FACTS], dict[str, str | None]) for each in sources if FACTS in each)
-        return {key: text for facts in stored for key, text in facts.items()}
+        session, own = (decoded(each[FACTS], dict[str, str | None]) if FACTS in each else {} for each in sources)
+        return session | {key: session.get(key) if text is None else text for key, text in own.items()}
 
     def set_fact(self, key: str, text: str | None) -> None:
         if not self.scope.name:
