@@ -12,6 +12,7 @@ import ctxbudget
 from ctxbudget.audit.options import Options
 from ctxbudget.audit.replay import Comparison, replay_all
 from ctxbudget.audit.run import audit, sources
+from ctxbudget.cli import main
 from ctxbudget.config import load_config
 from ctxbudget.errors import InputError
 from ctxbudget.jsonio import loads
@@ -185,6 +186,22 @@ def test_the_usage_of_requests_that_were_cut_is_not_taken_for_the_whole_history(
     steps, compared = replayed(write(tmp_path / "cut", whole), 200_000)
     assert [step.before.total for step in steps] == pytest.approx(truth, rel=0.01)
     assert compared.logged.shortened == 4
+
+
+def test_requests_whose_usage_is_missing_or_sums_several_calls_are_said_to_be_estimates(tmp_path, capsys):
+    def call(turns, *blocks, **usage):
+        messages = [{"role": role, "content": "Go on."} for role in ("user", *("assistant", "user") * turns)]
+        reply = {"type": "message", "role": "assistant", "content": [*blocks, {"type": "text", "text": "Go on."}]}
+        request = {"model": CLAUDE, "max_tokens": 100, "messages": messages}
+        return {"request": request, "response": reply | ({"usage": usage} if usage else {})}
+
+    search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
+    path = write(tmp_path / "log", [call(0, input_tokens=10), call(1, search, input_tokens=100_000), call(2)])
+    bill = sum(row.charge.cost for row in audited(path)[1][0].requests[:2])
+    assert replayed(path, 200_000)[1].logged.cost_usd == pytest.approx(bill)
+    assert main(["replay", str(path)]) == 0
+    said = " ".join(capsys.readouterr().out.split())
+    assert "In 2 requests the usage is missing" in said and "follows that usage" not in said
 
 
 def test_the_command_does_not_warn_of_a_summary_that_it_made_up(data, caplog):

@@ -76,11 +76,13 @@ class Logged(Struct):
     cost_usd: float | None = 0.0
     side_usd: float | None = 0.0  # the part of it for summaries and side calls, which neither side has
     shortened: int = 0  # requests whose usage is of less than the log holds
+    estimated: int = 0  # other requests whose usage is missing, or is not that of one whole prompt
 
     def add(self, more: "Logged") -> None:
         self.cost_usd = add(self.cost_usd, more.cost_usd)
         self.side_usd = add(self.side_usd, more.side_usd)
         self.shortened += more.shortened
+        self.estimated += more.estimated
 
 
 class Replayed(Struct):
@@ -183,8 +185,6 @@ def _replay(
     sizer: Sizer | None = None
     for number, (request, body, unchanged) in enumerate(_bodies(requests, padding), 1):
         row, new = rows[number - 1] if rows else None, not request.key or is_new(key_of(request.key))
-        if new and row and row.reported:
-            logged.add(Logged(row.charge.cost, shortened=int(row.shortened)))
         record, before = partial(Recorded, request, body, row=row, sizer=sizer), None
         for name, side in sides.items():
             recorded, fitted = side.fit(request, body, unchanged, record)
@@ -196,6 +196,10 @@ def _replay(
                 done = report.clamped, report.compacted, report.pruned, report.folded
                 step = Step(number, before, side.send(recorded, fitted), *done, tuple(side.summaries))
             replays[name].requests += [step] * new
+        if new and row:
+            billed = row.charge.cost if row.reported or (request.reply.usage and request.reply.usage.prompt) else 0.0
+            estimated = not (recorded.usage or row.shortened)
+            logged.add(Logged(billed, shortened=int(row.shortened), estimated=int(estimated)))
     return replays
 
 

@@ -99,7 +99,12 @@ def _beside_the_log(logged: Logged) -> Iterator[str]:
             f"In {counted(logged.shortened, 'request')} less was sent than the log holds, as when an agent runs behind "
             'ctxbudget. There "before" is an estimate for the whole history, with a cache that never fails.'
         )
-    elif logged.cost_usd:
+    if logged.estimated:
+        yield (
+            f"In {counted(logged.estimated, 'request')} the usage is missing, or is not that of one whole prompt. "
+            'There "before" is an estimate.'
+        )
+    if logged.cost_usd and not (logged.shortened or logged.estimated):
         yield '"before" follows that usage, and "after" misses the cache wherever the real requests did.'
 
 
