@@ -62,6 +62,12 @@ def test_the_response_decides_for_a_request_that_suits_several_formats():
     assert detect_format({"messages": [HI], "model": CLAUDE}, response=[{"choices": []}]).name == "openai-chat"
 
 
+@pytest.mark.parametrize(("content", "name"), [("Hi", "openai-chat"), ([{"text": "Hi"}], "bedrock-converse")])
+def test_usage_in_camel_case_decides_nothing_since_frameworks_log_it_for_any_provider(content, name):
+    request = {"messages": [{"role": "user", "content": content}]}
+    assert detect_format(request, response={"usage": {"inputTokens": 9, "outputTokens": 1}}).name == name
+
+
 @pytest.mark.parametrize("model", ["gpt-4o", CLAUDE])
 @pytest.mark.parametrize(
     "foreign",

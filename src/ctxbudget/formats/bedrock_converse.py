@@ -60,7 +60,7 @@ class BedrockConverse(Format):
         return request.get("promptVariables") is not None
 
     def wrote(self, first: Json) -> bool:
-        return "stopReason" in first or "inputTokens" in child(first, "usage") or bool(given(first, _EVENTS))
+        return "stopReason" in first or bool(given(first, _EVENTS))
 
     def header(self, request: Json, leading: list[Json]) -> Header:
         tools, own = child(as_object(request, "a request"), "toolConfig"), child(request, _OWN)
