@@ -21,6 +21,11 @@ _ID = re.compile(
 )
 
 
+def listed_as(name: str, thread: str) -> str:
+    """What a store's conversation is called in lists and commands."""
+    return name or UNNAMED + thread
+
+
 def is_id(name: str) -> bool:
     return bool(_ID.fullmatch(name))
 

@@ -14,7 +14,7 @@ from ctxbudget.audit.options import Options
 from ctxbudget.audit.rows import COMPONENTS, Audited, Change, Failure, Noted, Row
 from ctxbudget.errors import InputError
 from ctxbudget.formats.view import Usage
-from ctxbudget.ids import UNNAMED
+from ctxbudget.ids import listed_as
 from ctxbudget.meter import Route
 from ctxbudget.store import LedgerRow, Scope, Store, open_store
 from ctxbudget.store.outline import Block
@@ -62,7 +62,7 @@ def audit_rows(rows: Iterable[tuple[Scope, LedgerRow]], source: str, options: Op
 
 
 def name_of(scope: Scope, row: LedgerRow) -> str:
-    return scope.name or UNNAMED + row.thread
+    return listed_as(scope.name, row.thread)
 
 
 def is_answered(row: LedgerRow) -> bool:

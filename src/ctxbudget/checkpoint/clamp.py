@@ -186,9 +186,8 @@ def _json_writer(text: str, hint: str) -> Writer:
             return value
         if value[0] == '"':
             chars = max(chars - LEAST_FIELD, 0)
-            if (
-                value not in writers or chars > 2 * writers[value][0]
-            ):  # its failures are found once, for all sizes near this
+            # Its failures are found once, for all sizes near this.
+            if value not in writers or chars > 2 * writers[value][0]:
                 writers[value] = chars, _text_writer(json.loads(value), "", chars)
             return json.dumps(writers[value][1](chars), ensure_ascii=ascii_only)
         inner, keyed = members(value), value[0] == "{"

@@ -41,7 +41,7 @@ def show(
       ctxbudget show 0b3929ca252d468f > screenshot.png
     """
     from ctxbudget.engine.recall import passages
-    from ctxbudget.store.originals import DATA_URL, attachment, content, original
+    from ctxbudget.store.originals import DATA_URL, REFERENCE, attachment, content, original
 
     if ref is None:
         with closing(proxying.running_store(store)) as opened:
@@ -52,7 +52,7 @@ def show(
     if conversation:
         raise InputError("a reference is found in any conversation, so give either REF or --conversation")
     # People paste it with its quotes, or as the path of its file.
-    if not (found := re.findall(r"\b[0-9a-f]{16}\b", ref.lower())):
+    if not (found := REFERENCE.findall(ref.lower())):
         raise InputError(f"{ref[:60]!r} is not a reference, which is 16 hexadecimal digits")
     with closing(proxying.running_store(store)) as opened:
         url = attachment(opened.find, found[-1])

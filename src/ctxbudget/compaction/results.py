@@ -13,9 +13,8 @@ from ctxbudget.meter import Route, Tally
 
 Spot = tuple[int, int]  # a position in the history, and a part of the message there
 
-CLAMPED = frozenset(
-    {"output", "document", "context", "skill", "reminder"}
-)  # the kinds of passage that a clamp may shorten
+# The kinds of passage that a clamp may shorten.
+CLAMPED = frozenset({"output", "document", "context", "skill", "reminder"})
 PRUNED = frozenset({"output", "document", "reminder"})
 
 

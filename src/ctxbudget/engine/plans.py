@@ -24,8 +24,8 @@ from ctxbudget.compaction.edits import Draft, reference
 from ctxbudget.compaction.plan import Cut, Fold, Notice, Plan
 from ctxbudget.engine.history import History
 from ctxbudget.engine.proof import proof_of
-from ctxbudget.engine.state import REFERENCE, State, decoded
-from ctxbudget.store.originals import KINDS
+from ctxbudget.engine.state import State, decoded
+from ctxbudget.store.originals import KINDS, REFERENCE
 
 MAX_ALIKE = 6  # plans under one key
 _EDITS = ("folds", "cuts", "notices")

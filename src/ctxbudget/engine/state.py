@@ -18,7 +18,6 @@ This is a stored format: a field may be added with a default, and any other chan
 """
 
 import os
-import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -36,7 +35,7 @@ from ctxbudget.errors import InputError, StoreError
 from ctxbudget.formats.view import Reply
 from ctxbudget.meter import Route
 from ctxbudget.store import FACTS, LedgerRow, Scope, Store
-from ctxbudget.store.originals import original
+from ctxbudget.store.originals import REFERENCE, original
 
 if TYPE_CHECKING:
     from ctxbudget.store.files import CutFiles
@@ -44,7 +43,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 TOUCH_SECONDS = 60
-REFERENCE = re.compile(r"\b[0-9a-f]{16}\b")
 
 
 class State:

@@ -57,7 +57,7 @@ class Bodies:
             pieces += b"," if pieces else b"{", jsonio.dumps(key), b":"
             pieces += (b"[", *texts, b"]") if key == history_key else (jsonio.dumps(value),)
         if len(content := b"".join([*pieces, b"}"])) > STEP:
-            self._written.put(id(messages[0]), (messages, texts), 3 * len(content) + 500 * len(messages))
+            self._written.put(id(messages[0]), (messages, texts), _held(content, messages))
         return content
 
     def parse(self, content: bytes, history_key: str, tenant: str) -> tuple[Any, int]:
@@ -84,8 +84,7 @@ class Bodies:
         if unsettled and (length := len(known.text) + end - 1) >= STEP:
             source = content if start else rest
             prefix = _Prefix(memoryview(source)[start : start + length], messages[: -len(unsettled)], fields)
-            size = 3 * len(content) + 500 * len(messages)
-            self._prefixes.put(_key(source, start, length // STEP, tenant), prefix, size)
+            self._prefixes.put(_key(source, start, length // STEP, tenant), prefix, _held(content, messages))
         return request, new_bytes
 
     def _split(self, content: bytes, history_key: str, tenant: str) -> tuple[_Prefix, int, dict[str, bytes]]:
@@ -105,6 +104,11 @@ class Bodies:
                 self._prefixes.pop(key)
                 return known
         return None
+
+
+def _held(content: bytes, messages: list[Any]) -> int:
+    """About the memory that a body and its parsed messages take."""
+    return 3 * len(content) + 500 * len(messages)
 
 
 @cache

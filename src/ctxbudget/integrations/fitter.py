@@ -18,7 +18,6 @@ from ctxbudget.counting.registry import is_built_in
 from ctxbudget.engine.core import Engine
 from ctxbudget.engine.fitted import CallContext, Fitted
 from ctxbudget.engine.report import Report
-from ctxbudget.engine.snapshot import copy_json
 from ctxbudget.errors import CannotFit, InputError, LimitError
 from ctxbudget.formats import Format, classify
 from ctxbudget.formats.base import Counted
@@ -328,7 +327,7 @@ def _check_depth(request: Json, format: Format) -> None:
     """Of the fields that nothing else reads."""
     for key, value in request.items():
         if key != format.history_key and key not in format.header_keys:
-            copy_json(value, 1)
+            jsonio.check_depth(value, 1)
 
 
 def _estimate(report: Report, output: Output) -> Reply:

@@ -3,7 +3,7 @@
 The engine, the audit, replay and DeepSeek Harness each read their own kind of source into items, and hand them here.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from ctxbudget.formats.view import Header, Item
 from ctxbudget.meter.identity import extended, same_prompt
@@ -45,13 +45,6 @@ class Tracker:
 
     def append(self, item: Item, price: ItemPrice | None = None) -> None:
         self.tally.append(item, price)
-
-    def sync(self, items: Sequence[Item], start: int = 0) -> int:
-        """Make `items` the history from `start` on. Returns how many items were kept."""
-        kept = self.shared(items, start)
-        self.truncate(kept)
-        self.tally.extend(items[kept - start :])
-        return kept
 
     def digest(self, length: int) -> str:
         """What identifies the first `length` messages."""

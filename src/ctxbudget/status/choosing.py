@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 
 from ctxbudget.errors import InputError
-from ctxbudget.ids import MOST_LISTED, UNNAMED, in_full, is_id
+from ctxbudget.ids import MOST_LISTED, in_full, is_id, listed_as
 from ctxbudget.render.words import counted, shortened
 from ctxbudget.status.runs import is_of_a_run
 from ctxbudget.store import LOCAL, LedgerRow, Listed, Scope, Store
@@ -104,7 +104,7 @@ def _main(listed: list[Listed]) -> list[Listed]:
 
 
 def _name(listed: Listed) -> str:
-    return listed.scope.name or UNNAMED + listed.thread
+    return listed_as(listed.scope.name, listed.thread)
 
 
 def _unknown(store: Store, listed: list[Listed], name: str, running: Mapping[str, str]) -> UnknownName:

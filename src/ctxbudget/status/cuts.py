@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from ctxbudget.compaction.plan import Cut, Plan
 from ctxbudget.engine.plans import Batch, Saved, with_edits
-from ctxbudget.engine.state import REFERENCE, decoded
+from ctxbudget.engine.state import decoded
 from ctxbudget.store import LedgerRow, Scope, Store
+from ctxbudget.store.originals import REFERENCE
 from ctxbudget.store.outline import Block
 
 _DONE = {"clamp": "clamped", "prune": "pruned"}

@@ -53,7 +53,7 @@ class _Queue(OrderedDict[_Place, int]):
 
 
 class MemoryStore:
-    is_quick = True  # an event loop may call it
+    is_quick = reads_quickly = True  # an event loop may call it
 
     def __init__(self, max_bytes: int | None = None) -> None:
         self.max_bytes = max_bytes

@@ -12,6 +12,7 @@ from zlib import crc32
 from ctxbudget import jsonio
 from ctxbudget.errors import InputError
 
+REFERENCE = re.compile(r"\b[0-9a-f]{16}\b")
 DATA_URL = re.compile(r"data:([^;,]*);base64,")
 KINDS = ("text", "chain", "file")  # of the entries that a reference can stand for
 PIECE = 2048  # characters, on average

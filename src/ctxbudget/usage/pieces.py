@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from ctxbudget.config import Config
 from ctxbudget.errors import InputError
 from ctxbudget.formats.view import Usage
-from ctxbudget.ids import UNNAMED
+from ctxbudget.ids import listed_as
 from ctxbudget.logs import Call, NotALog, label, naming, scan
 from ctxbudget.profiles.names import is_known_host
 from ctxbudget.profiles.prices import QUARTER
@@ -119,7 +119,7 @@ class Pieces:
                 body, keys, end = Body(), bytearray(), (page + 1) * PAGE
                 for _, scope, row in takewhile(lambda each: each[0] < end, store.ledger_since(end - PAGE - 1)):  # noqa: B023
                     if row.usage.prompt or row.usage.output or row.usage.unknown:
-                        conversation = scope.name or UNNAMED + row.thread
+                        conversation = listed_as(scope.name, row.thread)
                         body.calls.append(
                             Call(row.reply_id, row.time, row.model, row.provider, row.usage, conversation)
                         )

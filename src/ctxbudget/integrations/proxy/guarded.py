@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from ctxbudget.errors import StoreError
-from ctxbudget.store import LedgerRow, Listed, MemoryStore, Scope, Store
+from ctxbudget.store import LedgerRow, Listed, Scope, Store
 
 MAX_WRITERS = 4
 MAX_WAITING_ROWS = 20_000
@@ -55,7 +55,7 @@ class GuardedStore:
         complete: Callable[[Scope, LedgerRow], LedgerRow] = lambda scope, row: row,
     ) -> None:
         self._store, self._on_failure, self._complete = store, on_failure, complete
-        self._reads_quickly = isinstance(store, MemoryStore) or getattr(store, "reads_quickly", False)
+        self._reads_quickly = getattr(store, "reads_quickly", False)
         self._reads, self._writes = _Breaker(), _Breaker()
         self._writers = threading.Semaphore(MAX_WRITERS)
         self._rows = queue.Queue[Callable[[], None] | None](MAX_WAITING_ROWS)
